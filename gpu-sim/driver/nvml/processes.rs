@@ -1,0 +1,107 @@
+//! Who holds a GPU, and how much of its memory.
+
+use std::collections::BTreeMap;
+
+use crate::driver::{Device, gpu};
+use crate::library::{self, Out};
+use crate::machine::gpu::{MEMORY_RESERVED_BYTES, MEMORY_TOTAL_BYTES};
+use crate::{Error, Result, put};
+
+const NO_MIG_INSTANCE: u32 = u32::MAX;
+const MEMORY_V2_VERSION: u32 = size_of::<MemoryV2>() as u32 | 2 << 24;
+
+/// `nvmlProcessInfo_v2_t`, which the `_v3` calls also use.
+#[repr(C)]
+struct ProcessInfo {
+    pid: u32,
+    used_bytes: u64,
+    instance_ids: [u32; 2],
+}
+
+/// `nvmlMemory_t`, in which `used` includes the driver's reservation.
+#[repr(C)]
+struct Memory {
+    total: u64,
+    free: u64,
+    used: u64,
+}
+
+/// `nvmlMemory_v2_t`
+#[repr(C)]
+struct MemoryV2 {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+fn memory(device: Device) -> Result<MemoryV2> {
+    let (total, reserved) = (MEMORY_TOTAL_BYTES, MEMORY_RESERVED_BYTES);
+    // An allocation that is about to fail is counted for a moment.
+    let used = gpu(device)?.holders().used_bytes().min(total - reserved);
+    Ok(MemoryV2 {
+        version: MEMORY_V2_VERSION,
+        total,
+        reserved,
+        free: total - reserved - used,
+        used,
+    })
+}
+
+fn compute_clients(device: Device) -> Result<BTreeMap<u32, u64>> {
+    Ok(gpu(device)?.holders().memory_by_pid())
+}
+
+fn no_clients(device: Device) -> Result<BTreeMap<u32, u64>> {
+    gpu(device).map(|_| BTreeMap::new())
+}
+
+/// The process lists differ only in whom they list.
+macro_rules! export_lists {
+    ($($name:ident: $clients:ident,)*) => {
+        export! {$(
+            fn $name(device: Device, count: Option<&mut u32>, infos: *mut ProcessInfo) {
+                let clients = $clients(device)?;
+                let count = count.ok_or(Error::InvalidArgument)?;
+                // SAFETY: the API requires NULL, or room for `count` entries.
+                let infos = unsafe { library::array(infos, *count) }.unwrap_or_default();
+                *count = clients.len() as u32;
+                if infos.len() < clients.len() {
+                    return Err(Error::InsufficientSize);
+                }
+                for (info, (pid, used_bytes)) in infos.iter_mut().zip(clients) {
+                    info.write(ProcessInfo { pid, used_bytes, instance_ids: [NO_MIG_INSTANCE; 2] });
+                }
+                Ok(())
+            }
+        )*}
+    };
+}
+
+export_lists! {
+    nvmlDeviceGetComputeRunningProcesses_v2: compute_clients,
+    nvmlDeviceGetComputeRunningProcesses_v3: compute_clients,
+    nvmlDeviceGetGraphicsRunningProcesses_v2: no_clients,
+    nvmlDeviceGetGraphicsRunningProcesses_v3: no_clients,
+    nvmlDeviceGetMPSComputeRunningProcesses_v2: no_clients,
+    nvmlDeviceGetMPSComputeRunningProcesses_v3: no_clients,
+}
+
+export! {
+    fn nvmlDeviceGetMemoryInfo(device: Device, info: Out<Memory>) {
+        let MemoryV2 { total, free, .. } = memory(device)?;
+        put(info, Memory { total, free, used: total - free })
+    }
+
+    fn nvmlDeviceGetMemoryInfo_v2(device: Device, info: Out<MemoryV2>) {
+        let memory = memory(device)?;
+        let info = info.ok_or(Error::InvalidArgument)?;
+        // SAFETY: the API requires the caller to have set this one field.
+        if unsafe { (*info.as_ptr()).version } != MEMORY_V2_VERSION {
+            return Err(Error::ArgumentVersionMismatch);
+        }
+        info.write(memory);
+        Ok(())
+    }
+}
