@@ -1,0 +1,46 @@
+//! Short intervals are summed per window; one that crosses a window goes out as a span.
+
+use whyidle_agent_ebpf::{Activity, Span, SumKey, Thread, WINDOW_NS};
+
+use crate::maps::{SUMS, send, setting};
+
+#[inline(always)]
+pub fn window_of(ns: u64) -> u64 {
+    (ns + setting!(phase_ns)) / WINDOW_NS
+}
+
+/// Accounts for the thread's activity up to `end_ns`, and begins the next interval there.
+#[inline(never)]
+pub fn close_interval(thread: &mut Thread, end_ns: u64) {
+    let start_ns = thread.since_ns;
+    if end_ns <= start_ns {
+        return;
+    }
+    let window = window_of(start_ns);
+    if window == window_of(end_ns) && add(thread.id, window, &thread.activity, end_ns - start_ns) {
+        thread.since_ns = end_ns;
+    } else {
+        send_span(thread, end_ns);
+    }
+}
+
+#[inline(always)]
+pub fn send_span(thread: &mut Thread, end_ns: u64) {
+    let start_ns = core::mem::replace(&mut thread.since_ns, end_ns);
+    send(&Span { thread: thread.id, start_ns, end_ns, activity: thread.activity });
+}
+
+/// Adds to a sum. False if the table is full.
+#[inline(always)]
+pub fn add(thread: u64, window: u64, activity: &Activity, amount: u64) -> bool {
+    let key = SumKey { thread, window, activity: *activity };
+    let key = &key;
+    match SUMS.get_ptr_mut(key) {
+        Some(sum) => {
+            // SAFETY: the entry is preallocated, and a thread changes state on one CPU at a time.
+            unsafe { *sum += amount };
+            true
+        }
+        None => SUMS.insert(key, amount, 0).is_ok(),
+    }
+}

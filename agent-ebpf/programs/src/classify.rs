@@ -1,0 +1,142 @@
+//! What the current thread is about to block on, from the registers it entered the kernel with.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use whyidle_agent_ebpf::{Activity, Call, State, Thread};
+
+use crate::files::{describe, file_of, is_in_memory, name_mount, token};
+use crate::kernel::{Registers, Task, call_class, read, read_user};
+use crate::maps::{STACK_COPY, STACK_WORDS, at, landmarks};
+
+const POLL_ENTRY_BYTES: u64 = 8;
+const POLL_ENTRIES_READ: u64 = 4;
+
+/// Sets `thread.activity` to the wait that it now begins.
+#[inline(always)]
+pub fn begin_wait(task: Task, thread: &mut Thread) {
+    let registers = task.registers();
+    let number = registers.call_number();
+    let call = call_class(number);
+    let first = registers.get(at!(regs_arg0));
+    thread.activity = Activity::of(State::KERNEL);
+    thread.epoll = 0;
+    let wait = &mut thread.activity;
+    match call {
+        Call::DESCRIPTOR => describe(file_of(task, first as u32), wait),
+        Call::PATH => describe_path_walk(task, wait),
+        Call::POLL => describe_poll(task, first, registers.get(at!(regs_arg1)) as u32, wait),
+        Call::SELECT if first as u32 == 0 => wait.state = State::TIMER,
+        // The first argument is one more than the highest descriptor in any of the sets.
+        Call::SELECT => describe(file_of(task, first as u32 - 1), wait),
+        Call::EPOLL => {
+            wait.state = State::EPOLL;
+            thread.epoll = read(file_of(task, first as u32), at!(file_private));
+        }
+        Call::FUTEX if landmarks(thread.process).is_some_and(|l| within(l.python_runtime, first)) => {
+            wait.state = State::GIL;
+        }
+        Call::FUTEX => {
+            wait.state = State::FUTEX;
+            // Only a wait that can time out needs to be recognized when it is repeated.
+            if registers.get(at!(regs_arg3)) != 0 {
+                wait.resource[0] = token(first);
+            }
+        }
+        Call::SLEEP => wait.state = State::TIMER,
+        Call::CHILD => wait.state = State::CHILD,
+        Call::SIGNAL => wait.state = State::SIGNAL,
+        Call::ASYNC_IO => wait.state = State::ASYNC_IO,
+        Call::FILE_LOCK => {
+            wait.state = State::FILE_LOCK;
+            name_mount(read(file_of(task, first as u32), at!(file_mount)), wait);
+        }
+        _ => {}
+    }
+    refine_by_task_flags(task, registers, number, thread);
+    if thread.activity.state != State::GIL {
+        thread.activity.in_cuda = in_cuda(registers, thread.process).into();
+    }
+}
+
+/// Any system call, or none, can stall on a page: the task's flags overrule the call.
+#[inline(always)]
+fn refine_by_task_flags(task: Task, registers: Registers, number: i32, thread: &mut Thread) {
+    let state = thread.activity.state;
+    if state == State::FILE || state == State::ASYNC_IO {
+        return;
+    }
+    let file_fault = in_file_fault(registers, thread);
+    let in_iowait = task.bit(at!(task_in_iowait));
+    // A file page that was evicted a moment ago counts as a memory stall too, but it is a read.
+    if task.bit(at!(task_in_memstall)) && !(file_fault && in_iowait) {
+        thread.activity = Activity::of(State::MEMORY);
+    } else if in_iowait || (file_fault && number < 0) {
+        thread.activity = Activity::of(State::FILE);
+        thread.activity.resource[0] = if file_fault { thread.fault_device } else { 0 };
+    } else if state == State::KERNEL {
+        thread.activity.resource[0] = (number + 1) as u32;
+    }
+}
+
+#[inline(always)]
+pub fn in_file_fault(registers: Registers, thread: &Thread) -> bool {
+    thread.fault_ip != 0 && thread.fault_ip == registers.get(at!(regs_ip))
+}
+
+#[inline(always)]
+pub fn describe_path_walk(task: Task, wait: &mut Activity) {
+    let walk: u64 = read(task.0, at!(task_path_walk));
+    let mount: u64 = if walk == 0 { 0 } else { read(walk, at!(path_walk_mount)) };
+    if mount == 0 || !is_in_memory(read(read(mount, at!(mount_super)), at!(super_magic))) {
+        wait.state = State::FILE;
+        name_mount(mount, wait);
+    }
+}
+
+/// Of the first few descriptors, an outbound socket says the most; otherwise take the first.
+#[inline(always)]
+fn describe_poll(task: Task, entries: u64, count: u32, wait: &mut Activity) {
+    if count == 0 {
+        wait.state = State::TIMER;
+    }
+    for index in 0..POLL_ENTRIES_READ {
+        if index >= count.into() {
+            return;
+        }
+        let Some(descriptor) = read_user::<u32>(entries + index * POLL_ENTRY_BYTES) else { return };
+        let mut candidate = Activity::of(State::KERNEL);
+        describe(file_of(task, descriptor), &mut candidate);
+        if candidate.state == State::OUTBOUND {
+            *wait = candidate;
+            return;
+        }
+        if wait.state == State::KERNEL {
+            *wait = candidate;
+        }
+    }
+}
+
+/// Whether the thread runs in `libcuda` or was called from it. A stale return address can give a
+/// false yes, so the rules use this only to decide what the GPU's busy time explains.
+#[inline(never)]
+pub fn in_cuda(registers: Registers, process: u64) -> bool {
+    let Some(code) = landmarks(process).map(|found| found.cuda) else { return false };
+    if code[1] == 0 {
+        return false;
+    }
+    if within(code, registers.get(at!(regs_ip))) {
+        return true;
+    }
+    let Some(copy) = STACK_COPY.get_ptr_mut(0) else { return false };
+    let stack = registers.get(at!(regs_sp));
+    // SAFETY: the copy is this CPU's and has that size; the helper zeroes it if the read fails.
+    let words = unsafe {
+        bpf_probe_read_user(copy.cast(), (STACK_WORDS * 8) as u32, stack as *const _);
+        &*copy
+    };
+    words.iter().any(|word| within(code, *word))
+}
+
+#[inline(always)]
+fn within([start, length]: [u64; 2], address: u64) -> bool {
+    address.wrapping_sub(start) < length
+}

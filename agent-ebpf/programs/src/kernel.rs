@@ -1,0 +1,104 @@
+//! Reads of kernel and user memory. A read that fails gives zero.
+
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
+    bpf_probe_read_user, bpf_task_pt_regs,
+};
+use whyidle_agent_ebpf::{ABSENT, Call, MAX_SYSTEM_CALLS};
+
+use crate::maps::{at, setting};
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn current_tid() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+pub fn read<T: Default>(object: u64, offset: u32) -> T {
+    // SAFETY: the helper survives a bad address, and every `T` used here is plain numbers.
+    unsafe { bpf_probe_read_kernel((object + u64::from(offset)) as *const T) }.unwrap_or_default()
+}
+
+#[inline(always)]
+pub fn read_user<T>(address: u64) -> Option<T> {
+    // SAFETY: as in `read`.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+}
+
+/// A `task_struct` whose type the verifier knows.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { bpf_get_current_task_btf() } as u64)
+    }
+
+    /// A direct load, far cheaper than [`read`].
+    #[inline(always)]
+    pub fn word(self, offset: u32) -> u32 {
+        // SAFETY: the offset is a constant to the verifier, which checks it against the type.
+        unsafe { ((self.0 + u64::from(offset)) as *const u32).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.word(at!(task_tid))
+    }
+
+    #[inline(always)]
+    pub fn bit(self, bit_offset: u32) -> bool {
+        bit_offset != ABSENT && (read::<u8>(self.0, bit_offset / 8) >> (bit_offset % 8)) & 1 == 1
+    }
+
+    /// Newer kernels throttle each task; older ones, its whole queue.
+    #[inline(always)]
+    pub fn is_throttled(self) -> bool {
+        let (task, queue) = (at!(task_throttled), at!(cfs_rq_throttles));
+        if task != ABSENT {
+            return read::<u8>(self.0, task) != 0;
+        }
+        queue != ABSENT && read::<u32>(read(self.0, at!(task_cfs_rq)), queue) != 0
+    }
+
+    /// The user registers that were saved when it entered the kernel.
+    #[inline(always)]
+    pub fn registers(self) -> Registers {
+        // SAFETY: the verifier checks that this is a task.
+        Registers(unsafe { bpf_task_pt_regs(self.0 as *mut _) } as u64)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers(u64);
+
+impl Registers {
+    #[inline(always)]
+    pub fn get(self, offset: u32) -> u64 {
+        read(self.0, offset)
+    }
+
+    /// The system call in progress; negative in a page fault or an interrupt.
+    #[inline(always)]
+    pub fn call_number(self) -> i32 {
+        read(self.0, at!(regs_call))
+    }
+}
+
+#[inline(always)]
+pub fn call_class(number: i32) -> Call {
+    if number as usize >= MAX_SYSTEM_CALLS {
+        return Call::OTHER;
+    }
+    // The verifier loses the bound above when the compiler keeps two copies of the number.
+    let index = core::hint::black_box(number as usize) % MAX_SYSTEM_CALLS;
+    setting!(calls[index])
+}

@@ -1,0 +1,76 @@
+//! What on-CPU time is: a CPU-clock sampler, and the note of file faults that it needs.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::bpf_get_stack;
+use aya_ebpf::macros::{btf_tracepoint, perf_event};
+use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
+use whyidle_agent_ebpf::{Activity, Call, State, loss};
+
+use crate::account::{add, window_of};
+use crate::classify::{describe_path_walk, in_cuda, in_file_fault};
+use crate::files::{describe, file_of, is_in_memory};
+use crate::kernel::{Task, call_class, current_tid, now_ns, read};
+use crate::maps::{at, count_loss, traced};
+
+#[perf_event]
+pub fn cpu_sample(context: PerfEventContext) -> u32 {
+    let Some(thread) = traced(current_tid()) else { return 0 };
+    let task = Task::current();
+    let registers = task.registers();
+    let number = registers.call_number();
+    let mut sample = Activity::of(State::RUNNING);
+    match call_class(number) {
+        _ if task.bit(at!(task_in_memstall)) => sample.state = State::MEMORY,
+        Call::YIELD => sample.state = State::YIELD,
+        Call::PATH => describe_path_walk(task, &mut sample),
+        Call::DESCRIPTOR => {
+            describe(file_of(task, registers.get(at!(regs_arg0)) as u32), &mut sample);
+            if sample.state != State::FILE && sample.state != State::GPU_DEVICE {
+                sample = Activity::of(State::RUNNING);
+            }
+        }
+        _ if number < 0 && in_file_fault(registers, thread) && in_kernel(&context) => {
+            sample.state = State::FILE;
+            sample.resource[0] = thread.fault_device;
+        }
+        _ => {}
+    }
+    sample.sampled = 1;
+    sample.in_cuda = in_cuda(registers, thread.process).into();
+    if !add(thread.id, window_of(now_ns()), &sample, 1) {
+        count_loss(loss::EVENTS);
+    }
+    0
+}
+
+/// A sample of user code has no kernel stack.
+#[inline(always)]
+fn in_kernel(context: &PerfEventContext) -> bool {
+    let mut frame = 0_u64;
+    // SAFETY: the helper writes no more than the size that it is given.
+    unsafe { bpf_get_stack(context.as_ptr(), (&raw mut frame).cast(), 8, 0) > 0 }
+}
+
+/// The saved registers do not hold a fault's address, so note the file as the fault begins.
+#[btf_tracepoint(function = "mm_filemap_fault")]
+pub fn mm_filemap_fault(context: BtfTracePointContext) -> i32 {
+    note_fault(|| context.arg(0));
+    0
+}
+
+/// Stands in for `mm_filemap_fault` on kernels that lack it.
+#[btf_tracepoint(function = "mm_filemap_add_to_page_cache")]
+pub fn mm_filemap_add_to_page_cache(context: BtfTracePointContext) -> i32 {
+    note_fault(|| read(context.arg(0), at!(page_mapping)));
+    0
+}
+
+#[inline(always)]
+fn note_fault(mapping: impl FnOnce() -> u64) {
+    let Some(thread) = traced(current_tid()) else { return };
+    let file_system: u64 = read(read(mapping(), at!(mapping_inode)), at!(inode_super));
+    if !is_in_memory(read(file_system, at!(super_magic))) {
+        thread.fault_ip = Task::current().registers().get(at!(regs_ip));
+        thread.fault_device = read(file_system, at!(super_device));
+    }
+}

@@ -1,0 +1,113 @@
+//! Who or what is waking a thread.
+
+use whyidle_agent_ebpf::{ABSENT, Activity, Call, EndedBy, State, Thread};
+
+use crate::account::{close_interval, send_span, window_of};
+use crate::files::{describe, file_of};
+use crate::kernel::{Task, call_class, current_tid, read};
+use crate::maps::{at, setting, traced};
+
+const SERVING_SOFTIRQ: u32 = 0x100;
+const HARDIRQ_OR_NMI: u32 = 0x00ff_0000;
+const PF_KTHREAD: u32 = 0x0020_0000;
+const CREATORS_FOLLOWED: usize = 4;
+
+/// Closes the wait of `thread`, which the current context is waking.
+#[inline(always)]
+pub fn end_wait(task: Task, thread: &mut Thread, now_ns: u64) {
+    if thread.activity.state == State::EPOLL {
+        describe_ready_file(thread);
+    }
+    let current = Task::current();
+    let context = preempt_count(current);
+    let waker = traced(current_tid());
+    let in_softirq = context & SERVING_SOFTIRQ != 0;
+    thread.activity.ended_by = if is_cut_short(task, thread, now_ns) {
+        EndedBy::SIGNAL
+    } else if context & HARDIRQ_OR_NMI != 0 {
+        EndedBy::INTERRUPT
+    } else if let Some(waker) = waker.filter(|_| !in_softirq || is_sending(current)) {
+        thread.activity.ended_by = EndedBy::THREAD;
+        close_before_birth(thread, waker);
+        thread.activity.waker = waker.id;
+        EndedBy::THREAD
+    } else if in_softirq || current.word(at!(task_flags)) & PF_KTHREAD != 0 {
+        EndedBy::KERNEL
+    } else {
+        EndedBy::OUTSIDER
+    };
+    close_interval(thread, now_ns);
+}
+
+/// The kernel's own record of interrupt nesting, which spares a hook on every interrupt. On x86 it
+/// is a per-CPU variable, at a fixed distance from the CPU's run queue.
+#[inline(always)]
+fn preempt_count(current: Task) -> u32 {
+    if at!(task_preempt_count) != ABSENT {
+        return read(current.0, at!(task_preempt_count));
+    }
+    let run_queue: u64 = read(read(current.0, at!(task_cfs_rq)), at!(cfs_rq_run_queue));
+    read(run_queue.wrapping_add_signed(setting!(run_queue_to_preempt_count)), 0)
+}
+
+/// Loopback packets are received in a soft interrupt inside the sender's own system call.
+#[inline(always)]
+fn is_sending(current: Task) -> bool {
+    let registers = current.registers();
+    if call_class(registers.call_number()) != Call::DESCRIPTOR {
+        return false;
+    }
+    let mut target = Activity::of(State::KERNEL);
+    describe(file_of(current, registers.get(at!(regs_arg0)) as u32), &mut target);
+    target.state == State::OUTBOUND || target.state == State::INBOUND
+}
+
+/// Whoever kills a hung job is not what the job was waiting for. Only long waits are checked.
+#[inline(always)]
+fn is_cut_short(task: Task, thread: &Thread, now_ns: u64) -> bool {
+    let state = thread.activity.state;
+    if state == State::SIGNAL || window_of(thread.since_ns) == window_of(now_ns) {
+        return false;
+    }
+    const SIGCHLD: u64 = 1 << (17 - 1);
+    let shared: u64 = read(read(task.0, at!(task_signal)), at!(signal_pending));
+    let pending = shared | read::<u64>(task.0, at!(task_pending));
+    pending & !SIGCHLD & !read::<u64>(task.0, at!(task_blocked)) != 0
+}
+
+/// An event is put on epoll's ready list before the waiter is woken.
+#[inline(always)]
+fn describe_ready_file(thread: &mut Thread) {
+    if thread.epoll == 0 {
+        return;
+    }
+    let list = thread.epoll + u64::from(at!(epoll_ready));
+    let last: u64 = read(list, at!(list_last));
+    if last != list {
+        let item = last - u64::from(at!(epoll_item_link));
+        describe(read(item, at!(epoll_item_file)), &mut thread.activity);
+    }
+}
+
+/// A waker that was born during the wait explains only the rest of it. The part before goes to
+/// its nearest ancestor that was there all along: the shell, in `sh -c 'slow; echo done'`.
+#[inline(always)]
+fn close_before_birth(thread: &mut Thread, waker: &Thread) {
+    if waker.born_ns <= thread.since_ns {
+        return;
+    }
+    let mut ancestor = waker.creator;
+    for _ in 0..CREATORS_FOLLOWED {
+        match traced(Thread::tid_of(ancestor)) {
+            Some(found) if found.id == ancestor && found.born_ns > thread.since_ns => {
+                ancestor = found.creator;
+            }
+            _ => break,
+        }
+    }
+    if ancestor != 0 {
+        thread.activity.waker = ancestor;
+        // Always a span: only a span supersedes the checkpoints of the wait.
+        send_span(thread, waker.born_ns);
+    }
+}

@@ -1,0 +1,130 @@
+//! Map entries and ring-buffer events. Times are nanoseconds on the monotonic clock.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Activity, Call, Layout};
+
+pub const WINDOW_NS: u64 = 1_000_000_000;
+pub const MAX_THREADS: u32 = 16_384;
+pub const MAX_SUMS: u32 = 32_768;
+pub const EVENT_RING_BYTES: u32 = 4 << 20;
+pub const MAX_SYSTEM_CALLS: usize = 512;
+
+/// Everything that depends on the running kernel, fixed when the programs are loaded.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Added to the monotonic clock so that windows begin on UTC seconds.
+    pub phase_ns: u64,
+    /// Device and inode of the agent's PID namespace.
+    pub pid_namespace: [u64; 2],
+    /// From a CPU's run queue to its `preempt_count`; 0 where the count is in `thread_info`.
+    pub run_queue_to_preempt_count: i64,
+    /// Major number of `/dev/nvidia-uvm`, which is assigned at boot; 0 if absent.
+    pub uvm_major: u64,
+    pub layout: Layout,
+    pub calls: [Call; MAX_SYSTEM_CALLS],
+}
+
+/// A traced thread, keyed by its id in the initial PID namespace.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    /// Kernel thread id and birth time in one word, so that a reused id is a new thread.
+    pub id: u64,
+    /// The `id` of its process's first thread.
+    pub process: u64,
+    /// The `id` of the thread that created it; 0 for the root of a tree.
+    pub creator: u64,
+    pub born_ns: u64,
+    /// When `activity` began.
+    pub since_ns: u64,
+    pub activity: Activity,
+    /// Kernel address of the `eventpoll` that it waits on, or 0.
+    pub epoll: u64,
+    /// The instruction that last faulted on a file, and that file's device.
+    pub fault_ip: u64,
+    pub fault_device: u32,
+    /// Depth of the agent's PID namespace.
+    pub pid_level: u16,
+    /// 1 if it was woken before it had left the CPU.
+    pub woken_early: u16,
+}
+
+impl Thread {
+    /// Linux never assigns an id of 2^22 or more.
+    const TID_BITS: u32 = 22;
+
+    pub const fn id_of(tid: u32, born_ns: u64) -> u64 {
+        ((born_ns >> 10) << Self::TID_BITS) | tid as u64
+    }
+
+    pub const fn tid_of(id: u64) -> u32 {
+        (id & ((1 << Self::TID_BITS) - 1)) as u32
+    }
+}
+
+/// Address ranges in a process, which the agent finds in its memory map. Keyed by process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Landmarks {
+    /// Start and length of `libcuda`'s code.
+    pub cuda: [u64; 2],
+    /// Start and length of CPython's `_PyRuntime`.
+    pub python_runtime: [u64; 2],
+}
+
+/// Key of the time, or the samples, of one activity of one thread in one window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct SumKey {
+    pub thread: u64,
+    pub window: u64,
+    pub activity: Activity,
+}
+
+/// An interval that crossed a window, or found the table of sums full.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    pub thread: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub activity: Activity,
+}
+
+/// A change in a thread's life. In the ring, its size tells it from a [`Span`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Life {
+    pub thread: u64,
+    pub process: u64,
+    pub creator: u64,
+    pub born_ns: u64,
+    pub at_ns: u64,
+    pub name: [u8; 16],
+    /// Thread and process id in the agent's PID namespace.
+    pub tid: u32,
+    pub pid: u32,
+    /// Process id in the initial PID namespace.
+    pub host_pid: u32,
+    pub change: u32,
+}
+
+impl Life {
+    pub const BORN: u32 = 0;
+    pub const RENAMED: u32 = 1;
+    pub const EXECUTED: u32 = 2;
+    pub const EXITED: u32 = 3;
+}
+
+const _: () = assert!(size_of::<Span>() != size_of::<Life>());
+
+/// Slots of the `LOSSES` map.
+pub mod loss {
+    /// Threads that were not traced because the table was full.
+    pub const THREADS: u32 = 0;
+    /// Events and samples that found no room.
+    pub const EVENTS: u32 = 1;
+    pub const SLOTS: u32 = 2;
+}

@@ -1,0 +1,111 @@
+//! Finds offsets in the running kernel's type information.
+
+use btf_rs::{Btf, BtfType, Struct, Type};
+use whyidle_agent_ebpf::{ABSENT, Field, Layout};
+
+use super::Error;
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+const POINTER_BYTES: u32 = 8;
+
+pub struct KernelTypes(Btf);
+
+impl KernelTypes {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        Btf::from_bytes(bytes).map(Self).map_err(|error| Error::Unsupported(format!("{PATH}: {error}")))
+    }
+
+    pub fn layout(&self) -> Result<Layout, Error> {
+        Layout::resolve(|field: &Field| {
+            match field.paths.iter().find_map(|path| self.bit_offset(path)) {
+                Some(bits) => Ok(if field.bit { bits } else { bits / 8 }),
+                None if field.required => Err(missing(field.paths[0])),
+                None => Ok(ABSENT),
+            }
+        })
+    }
+
+    /// The distance between two per-CPU variables. Some kernels keep the count in `pcpu_hot`.
+    pub fn run_queue_to_preempt_count(&self, layout: &Layout) -> Result<i64, Error> {
+        if layout.task_preempt_count != ABSENT {
+            return Ok(0);
+        }
+        let in_struct = || Some(self.per_cpu("pcpu_hot")? + self.bit_offset("pcpu_hot.preempt_count")? / 8);
+        let count = self.per_cpu("__preempt_count").or_else(in_struct);
+        let (count, queue) = count.zip(self.per_cpu("runqueues")).ok_or_else(|| missing("per-CPU variables"))?;
+        Ok(i64::from(count) - i64::from(queue))
+    }
+
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.named(&format!("btf_trace_{name}")).next().is_some()
+    }
+
+    fn per_cpu(&self, name: &str) -> Option<u32> {
+        let ids = self.0.resolve_ids_by_name(name).ok()?;
+        self.named(".data..percpu").find_map(|section| {
+            let Type::Datasec(section) = section else { return None };
+            let mut variables = section.variables.iter();
+            let found = variables.find(|var| var.get_type_id().is_some_and(|id| ids.contains(&id)));
+            Some(found?.offset())
+        })
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = Type> {
+        self.0.resolve_types_by_name(name).unwrap_or_default().into_iter()
+    }
+
+    /// Drivers reuse the names of core structures, so each of that name is tried.
+    fn bit_offset(&self, path: &str) -> Option<u32> {
+        let (root, steps) = path.split_once('.')?;
+        self.named(root).find_map(|root| {
+            let walked = steps.split('.').try_fold((0, root), |(bits, outer), step| {
+                let (more, inner) = self.step(&outer, step)?;
+                Some((bits + more, inner))
+            });
+            Some(walked?.0)
+        })
+    }
+
+    fn step(&self, outer: &Type, step: &str) -> Option<(u32, Type)> {
+        match outer {
+            Type::Struct(outer) | Type::Union(outer) => self.member(outer, step),
+            Type::Array(array) => {
+                let element = self.type_of(array)?;
+                let bytes = match &element {
+                    Type::Struct(element) | Type::Union(element) => element.size() as u32,
+                    Type::Int(element) => element.size() as u32,
+                    Type::Ptr(_) => POINTER_BYTES,
+                    _ => return None,
+                };
+                Some((step.parse::<u32>().ok()? * bytes * 8, element))
+            }
+            _ => None,
+        }
+    }
+
+    /// Looks inside anonymous structures and unions too, as C does.
+    fn member(&self, outer: &Struct, name: &str) -> Option<(u32, Type)> {
+        outer.members.iter().find_map(|member| {
+            let (bits, inner) = match self.0.resolve_name(member).unwrap_or_default().as_str() {
+                "" => self.step(&self.type_of(member)?, name)?,
+                found if found == name => (0, self.type_of(member)?),
+                _ => return None,
+            };
+            Some((member.bit_offset() + bits, inner))
+        })
+    }
+
+    /// The type behind any typedefs and qualifiers.
+    fn type_of(&self, item: &dyn BtfType) -> Option<Type> {
+        self.0.chained_type_iter(item).find(|found| {
+            !matches!(
+                found,
+                Type::Typedef(_) | Type::Const(_) | Type::Volatile(_) | Type::Restrict(_) | Type::TypeTag(_)
+            )
+        })
+    }
+}
+
+fn missing(what: &str) -> Error {
+    Error::Unsupported(format!("its BTF has no {what}"))
+}

@@ -1,0 +1,155 @@
+//! Kernel evidence: what each traced thread did, and who woke it.
+
+mod btf;
+mod calls;
+mod landmarks;
+mod mounts;
+mod rows;
+mod self_check;
+mod tracer;
+
+use std::collections::HashMap;
+
+use whyidle_agent_ebpf::{Life, Span, SumKey};
+use whyidle_pipeline::Evidence;
+
+use self::landmarks::Surveyor;
+use self::mounts::Mounts;
+use self::rows::Rows;
+pub use self::tracer::SAMPLE_HZ;
+use self::tracer::{Message, Tracer};
+use crate::census::Census;
+use crate::clock::{self, Clock};
+use crate::recording::Flush;
+
+/// Why the kernel cannot be traced.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "tracing the kernel needs root (or CAP_BPF and CAP_PERFMON); run it with sudo, and the job still runs as you"
+    )]
+    NoPrivilege,
+    #[error("the kernel refuses BPF even with privilege; in a container, allow the bpf and perf_event_open calls")]
+    Refused,
+    #[error("this kernel cannot be traced ({0}); it takes Linux 5.15 or later, built with BTF")]
+    Unsupported(String),
+    #[error("tracing gave a wrong answer for {0} in its self-check; please report this with your kernel's version")]
+    SelfCheck(&'static str),
+}
+
+pub struct KernelSource {
+    tracer: Tracer,
+    surveyor: Surveyor,
+    mounts: Mounts,
+    clock: Clock,
+    /// Windows before this moment have been written.
+    flushed_ns: u64,
+    sums: HashMap<SumKey, u64>,
+    spans: Vec<Span>,
+    reported_losses: [u64; 2],
+}
+
+impl KernelSource {
+    pub fn start(clock: Clock) -> Result<Self, Error> {
+        let mut tracer = Tracer::load(clock.phase_ns())?;
+        self_check::run(&mut tracer)?;
+        Ok(Self {
+            tracer,
+            surveyor: Surveyor::default(),
+            mounts: Mounts::default(),
+            clock,
+            flushed_ns: 0,
+            sums: HashMap::new(),
+            spans: Vec::new(),
+            reported_losses: [0; 2],
+        })
+    }
+
+    /// Traces whatever `spawn` starts from this thread, and all its descendants.
+    pub fn tracing_children<T>(&mut self, spawn: impl FnOnce() -> T) -> T {
+        self.tracer.tracing_children(spawn)
+    }
+
+    /// A process that holds a GPU has loaded `libcuda` by now.
+    pub fn note_holder(&mut self, process: u64, pid: i32) {
+        self.surveyor.note_holder(process, pid);
+    }
+
+    pub fn poll(&mut self, census: &mut Census) {
+        for message in self.tracer.take_messages() {
+            match message {
+                Message::Life(life) => {
+                    census.observe(&life);
+                    if life.thread == life.process || life.change == Life::EXECUTED {
+                        self.surveyor.observe(&life);
+                    }
+                }
+                // Most spans are short intervals that happened to cross a second: sums are smaller.
+                Message::Span(span) if span.start_ns >= self.flushed_ns => {
+                    for (key, ns) in slices(&span, self.clock) {
+                        *self.sums.entry(key).or_default() += ns;
+                    }
+                }
+                Message::Span(span) => self.spans.push(span),
+            }
+        }
+        for (process, found) in self.surveyor.survey(clock::now_ns()) {
+            self.tracer.set_landmarks(process, found);
+        }
+    }
+
+    pub fn flush(&mut self, flush: &Flush, census: &Census, evidence: &mut Evidence) {
+        // Only the last flush ends inside a window.
+        let last_window = self.clock.window_of(flush.to_ns - 1);
+        for (key, amount) in self.tracer.take_sums(last_window) {
+            *self.sums.entry(key).or_default() += amount;
+        }
+        let mut rows = Rows::new(flush, census, &mut self.mounts);
+        for (key, amount) in self.sums.extract_if(|key, _| key.window <= last_window) {
+            rows.add_sum(&key, amount);
+        }
+        for span in self.spans.drain(..) {
+            rows.add_closed(&span);
+        }
+        for thread in self.tracer.threads().filter(|thread| thread.since_ns < flush.to_ns) {
+            rows.add_open(&thread);
+        }
+        rows.write(evidence);
+        self.flushed_ns = flush.to_ns;
+
+        let kinds = [
+            ("threads_untraced", "too many threads: some were not traced"),
+            ("kernel_events_lost", "the kernel's buffers overflowed"),
+        ];
+        let losses = self.tracer.losses().into_iter().zip(&mut self.reported_losses);
+        for ((total, reported), (kind, detail)) in losses.zip(kinds) {
+            let new = total.saturating_sub(std::mem::replace(reported, total));
+            evidence.add((new > 0).then(|| flush.event(kind, detail.into(), new)));
+        }
+    }
+}
+
+/// A span's time in each window that it touches.
+fn slices(span: &Span, clock: Clock) -> impl Iterator<Item = (SumKey, u64)> {
+    (clock.window_of(span.start_ns)..=clock.window_of(span.end_ns)).map(move |window| {
+        let start_ns = span.start_ns.max(clock.window_start_ns(window));
+        let end_ns = span.end_ns.min(clock.window_start_ns(window + 1));
+        (SumKey { thread: span.thread, window, activity: span.activity }, end_ns - start_ns)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use whyidle_agent_ebpf::{Activity, State};
+
+    use super::*;
+
+    #[test]
+    fn a_span_is_sliced_at_utc_seconds() {
+        let activity = Activity::of(State::PIPE);
+        let span = Span { thread: 1, start_ns: 5_600_000_000, end_ns: 7_000_000_000, activity };
+        let found = slices(&span, Clock::with_offset(250_000_000));
+        let found: Vec<_> = found.map(|(key, ns)| (key.window, ns)).collect();
+        assert_eq!(found, [(5, 150_000_000), (6, 1_000_000_000), (7, 250_000_000)]);
+    }
+}

@@ -1,0 +1,90 @@
+//! The kernel's sums and spans as rows, with numbers for threads and names for resources.
+
+use std::net::{Ipv6Addr, SocketAddr};
+
+use whyidle_agent_ebpf::{Activity, EndedBy, Span, State, SumKey, Thread};
+use whyidle_pipeline::Evidence;
+use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
+
+use super::mounts::Mounts;
+use crate::census::Census;
+use crate::recording::Flush;
+
+pub struct Rows<'a> {
+    flush: &'a Flush,
+    census: &'a Census,
+    mounts: &'a mut Mounts,
+    sums: Vec<ThreadSum>,
+    spans: Vec<ThreadSpan>,
+    samples: Vec<CpuSample>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(flush: &'a Flush, census: &'a Census, mounts: &'a mut Mounts) -> Self {
+        Self { flush, census, mounts, sums: Vec::new(), spans: Vec::new(), samples: Vec::new() }
+    }
+
+    pub fn add_sum(&mut self, key: &SumKey, amount: u64) {
+        let Some(row) = self.describe(key.thread, &key.activity) else { return };
+        let ThreadSpan { thread, state, resource, token, in_cuda, ended_by, waker, .. } = row;
+        let ts = self.flush.clock.utc(self.flush.clock.window_start_ns(key.window));
+        let duration_us = ((amount + 500) / 1000) as i32;
+        if key.activity.sampled == 1 {
+            let samples = amount as i32;
+            self.samples.push(CpuSample { ts, thread, state, resource, in_cuda, samples });
+        } else if duration_us > 0 {
+            let sum = ThreadSum { ts, thread, state, resource, token, in_cuda, ended_by, waker, duration_us };
+            self.sums.push(sum);
+        }
+    }
+
+    pub fn add_closed(&mut self, span: &Span) {
+        let ts = self.flush.clock.utc(span.start_ns.max(self.flush.start_ns));
+        let end_ts = self.flush.clock.utc(span.end_ns);
+        let row = self.describe(span.thread, &span.activity).filter(|_| ts < end_ts);
+        self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, ..row }));
+    }
+
+    /// A checkpoint of what a thread is still doing. A hung job has nothing else.
+    pub fn add_open(&mut self, thread: &Thread) {
+        let ts = self.flush.growing_since(thread.since_ns);
+        let end_ts = self.flush.clock.utc(self.flush.to_ns);
+        let row = self.describe(thread.id, &thread.activity).filter(|_| ts < end_ts);
+        self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, is_open: true, ..row }));
+    }
+
+    pub fn write(self, evidence: &mut Evidence) {
+        evidence.add(self.sums).add(self.spans).add(self.samples);
+    }
+
+    /// The columns that sums, spans and samples share. `None` if the thread's birth was lost.
+    fn describe(&mut self, thread: u64, activity: &Activity) -> Option<ThreadSpan> {
+        let (thread, pid) = self.census.thread(thread)?;
+        let [first, second, ..] = activity.resource;
+        let resource = match activity.state {
+            State::OUTBOUND => peer(activity),
+            State::INBOUND => Some(format!("port {}", activity.port)),
+            State::FILE | State::FILE_LOCK => self.mounts.name(pid, first, second),
+            State::KERNEL if first == 0 => Some("page fault".into()),
+            State::KERNEL => Some(format!("system call {}", first - 1)),
+            _ => None,
+        };
+        let has_token = matches!(activity.state, State::FUTEX | State::PIPE) && first != 0;
+        Some(ThreadSpan {
+            thread,
+            state: activity.state.name().into(),
+            resource,
+            token: has_token.then_some(first as i32),
+            in_cuda: activity.in_cuda == 1,
+            ended_by: (activity.ended_by != EndedBy::UNSEEN).then(|| activity.ended_by.name().into()),
+            waker: self.census.thread(activity.waker).map(|(waker, _)| waker),
+            ..ThreadSpan::default()
+        })
+    }
+}
+
+/// `None` for a datagram socket that is not connected.
+fn peer(activity: &Activity) -> Option<String> {
+    let address = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(activity.resource));
+    (activity.port != 0).then(|| SocketAddr::new(address.to_canonical(), activity.port).to_string())
+}

@@ -1,0 +1,182 @@
+//! Loads the BPF programs and reads their maps. Dropping the tracer detaches everything.
+
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+use anyhow::Context;
+use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::{BtfTracePoint, PerfEvent};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
+use whyidle_agent_ebpf::{Landmarks, Life, OBJECT, Settings, Span, SumKey, Thread, loss};
+
+use super::btf::{self, KernelTypes};
+use super::{Error, calls};
+
+/// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
+pub const SAMPLE_HZ: u64 = 49;
+
+const TRACEPOINTS: [&str; 5] =
+    ["sched_switch", "sched_waking", "sched_process_fork", "sched_process_exec", "task_rename"];
+/// The first that the kernel has is used.
+const FAULT_TRACEPOINTS: [&str; 2] = ["mm_filemap_fault", "mm_filemap_add_to_page_cache"];
+
+/// Lets aya move a shared record as plain bytes.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks: no padding, any bits valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub enum Message {
+    Life(Life),
+    Span(Span),
+}
+
+pub struct Tracer {
+    events: RingBuf<MapData>,
+    threads: HashMap<MapData, u32, Plain<Thread>>,
+    sums: HashMap<MapData, Plain<SumKey>, u64>,
+    landmarks: HashMap<MapData, u64, Plain<Landmarks>>,
+    spawner: Array<MapData, u32>,
+    losses: PerCpuArray<MapData, u64>,
+    _programs: Ebpf,
+}
+
+impl Tracer {
+    pub fn load(phase_ns: u64) -> Result<Self, Error> {
+        if !is_privileged() {
+            return Err(Error::NoPrivilege);
+        }
+        let raw = fs::read(btf::PATH);
+        let raw = raw.map_err(|error| Error::Unsupported(format!("{}: {error}", btf::PATH)))?;
+        let types = KernelTypes::parse(&raw)?;
+        let layout = types.layout()?;
+        let namespace = fs::metadata("/proc/self/ns/pid");
+        let namespace = namespace.map_err(|error| Error::Unsupported(format!("/proc: {error}")))?;
+        let settings = Settings {
+            phase_ns,
+            pid_namespace: [kernel_device(namespace.dev()).into(), namespace.ino()],
+            run_queue_to_preempt_count: types.run_queue_to_preempt_count(&layout)?,
+            uvm_major: uvm_major().unwrap_or(0),
+            layout,
+            calls: calls::table(),
+        };
+        let faults = FAULT_TRACEPOINTS.into_iter().find(|name| types.has_tracepoint(name));
+        drop(types);
+        Self::attach(&raw, &settings, TRACEPOINTS.into_iter().chain(faults)).map_err(explain)
+    }
+
+    fn attach(
+        raw_btf: &[u8],
+        settings: &Settings,
+        tracepoints: impl Iterator<Item = &'static str>,
+    ) -> anyhow::Result<Self> {
+        let btf = Btf::parse(raw_btf, Endianness::default())?;
+        let mut programs = EbpfLoader::new()
+            .btf(Some(&btf))
+            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+            .load(OBJECT)?;
+        for name in tracepoints {
+            let program: &mut BtfTracePoint = programs.program_mut(name).context(name)?.try_into()?;
+            program.load(name, &btf).and_then(|()| program.attach()).context(name)?;
+        }
+        let sampler = programs.program_mut("cpu_sample").context("cpu_sample")?;
+        let sampler: &mut PerfEvent = sampler.try_into()?;
+        sampler.load().context("cpu_sample")?;
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+            sampler.attach(clock, scope, SamplePolicy::Frequency(SAMPLE_HZ), false)?;
+        }
+        let mut map = |name| -> anyhow::Result<Map> { programs.take_map(name).context(name) };
+        Ok(Self {
+            events: map("EVENTS")?.try_into()?,
+            threads: map("THREADS")?.try_into()?,
+            sums: map("SUMS")?.try_into()?,
+            landmarks: map("LANDMARKS")?.try_into()?,
+            spawner: map("SPAWNER")?.try_into()?,
+            losses: map("LOSSES")?.try_into()?,
+            _programs: programs,
+        })
+    }
+
+    pub fn tracing_children<T>(&mut self, spawn: impl FnOnce() -> T) -> T {
+        // The self-check fails if these writes do.
+        let _ = self.spawner.set(0, nix::unistd::gettid().as_raw() as u32, 0);
+        let spawned = spawn();
+        let _ = self.spawner.set(0, 0, 0);
+        spawned
+    }
+
+    pub fn set_landmarks(&mut self, process: u64, landmarks: Landmarks) {
+        // With the table full, the process's waits are only told apart less finely.
+        let _ = self.landmarks.insert(process, Plain(landmarks), 0);
+    }
+
+    pub fn take_messages(&mut self) -> Vec<Message> {
+        // A bound, since a storm could refill the ring as fast as it is read.
+        let most = whyidle_agent_ebpf::EVENT_RING_BYTES as usize / size_of::<Span>();
+        let next = || {
+            let item = self.events.next()?;
+            let life = bytemuck::try_pod_read_unaligned(&item).map(Message::Life);
+            life.or_else(|_| bytemuck::try_pod_read_unaligned(&item).map(Message::Span)).ok()
+        };
+        std::iter::from_fn(next).take(most).collect()
+    }
+
+    /// Removes and returns the sums of every window up to `last_window`.
+    pub fn take_sums(&mut self, last_window: u64) -> Vec<(SumKey, u64)> {
+        let closed = self.sums.keys().map_while(Result::ok).filter(|key| key.0.window <= last_window);
+        let closed: Vec<_> = closed.collect();
+        let take = |key: Plain<SumKey>| {
+            let amount = self.sums.get(&key, 0).ok()?;
+            self.sums.remove(&key).ok().map(|()| (key.0, amount))
+        };
+        closed.into_iter().filter_map(take).collect()
+    }
+
+    /// The live threads. One may come twice: the walk starts over when its last key is deleted.
+    pub fn threads(&self) -> impl Iterator<Item = Thread> {
+        let most = 4 * whyidle_agent_ebpf::MAX_THREADS as usize;
+        self.threads.iter().take(most).map_while(Result::ok).map(|(_, thread)| thread.0)
+    }
+
+    /// Threads not traced and events lost, since the start.
+    pub fn losses(&self) -> [u64; 2] {
+        [loss::THREADS, loss::EVENTS]
+            .map(|slot| self.losses.get(&slot, 0).map_or(0, |counts| counts.iter().sum()))
+    }
+}
+
+/// A device number from `stat`, in the form that the kernel uses inside.
+pub fn kernel_device(device: u64) -> u32 {
+    (libc::major(device) << 20) | libc::minor(device)
+}
+
+fn is_privileged() -> bool {
+    const SYS_ADMIN: u64 = 1 << 21;
+    const PERFMON_AND_BPF: u64 = (1 << 38) | (1 << 39);
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let held = status.map_or(0, |status| status.capeff);
+    held & SYS_ADMIN != 0 || held & PERFMON_AND_BPF == PERFMON_AND_BPF
+}
+
+fn uvm_major() -> Option<u64> {
+    let devices = fs::read_to_string("/proc/devices").ok()?;
+    devices.lines().find_map(|line| line.strip_suffix(" nvidia-uvm")?.trim().parse().ok())
+}
+
+fn explain(error: anyhow::Error) -> Error {
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+    if cause.is_some_and(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+        return Error::Refused;
+    }
+    // A verifier's log runs to megabytes, and gives its reason just before the closing statistics.
+    let text = format!("{error:#}");
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let first = lines.next().unwrap_or_default();
+    let reason = lines.take_while(|line| !line.starts_with("verification time")).last();
+    Error::Unsupported(reason.map_or(first.into(), |reason| format!("{error}: {reason}")))
+}

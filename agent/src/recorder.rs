@@ -1,0 +1,150 @@
+//! Records one command from its spawn to its exit, without ever standing in its way.
+
+use std::io;
+use std::process::{Child, Command};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use whyidle_pipeline::tables::{self, Run};
+use whyidle_pipeline::{Data, Origin, Timestamp};
+
+use crate::clock::{self, Clock};
+use crate::gpu::GpuSource;
+use crate::kernel::{self, KernelSource};
+use crate::recording::{Description, Recording, new_id};
+use crate::sink::Sink;
+use crate::{User, Warn, host, user};
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+const FLUSH_EVERY: Duration = Duration::from_secs(2);
+const FINISH_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Options {
+    pub data: Data,
+    pub origin: Origin,
+    /// A command that calls [`serve_nvml`](crate::serve_nvml). NVML can hang or crash its caller.
+    pub nvml_process: Command,
+    pub workload: String,
+    pub labels: Vec<(String, String)>,
+    pub price_per_hour: Option<f64>,
+    /// Who the job and the files belong to, if not this process's user.
+    pub user: Option<User>,
+    pub warn: Warn,
+}
+
+/// Ready to record a command.
+pub struct Recorder {
+    description: Description,
+    clock: Clock,
+    kernel: Option<KernelSource>,
+    gpus: GpuSource,
+    sink: Sink,
+    warn: Warn,
+}
+
+/// A recording in progress.
+pub struct Running {
+    run: String,
+    started_at: Timestamp,
+    stop: Sender<(u64, i32)>,
+    outcome: Receiver<Result<()>>,
+}
+
+/// A recording that was stored.
+pub struct Recorded {
+    pub run: String,
+    pub started_at: Timestamp,
+}
+
+impl Recorder {
+    /// Fails if nothing could be recorded. Without kernel tracing, it warns and uses NVML alone.
+    pub fn prepare(options: Options) -> Result<Self> {
+        let Options { origin, warn, .. } = options;
+        let mut gpus = GpuSource::start(options.nvml_process, warn)?;
+        let clock = Clock::read();
+        let kernel = KernelSource::start(clock);
+        gpus.await_devices()?;
+        let id = new_id();
+        let sink = Sink::open(&options.data, &id, options.user.as_ref(), warn)?;
+        if let Err(error) = &kernel {
+            warn(&format!("busy and idle time will be recorded, but not their causes: {error}"));
+        }
+        let recording = tables::Recording {
+            kind: "record".into(),
+            source: if kernel.is_ok() { "ebpf" } else { "nvml" }.into(),
+            degraded: kernel.as_ref().err().map(ToString::to_string),
+            cpu_sample_hz: kernel.is_ok().then_some(kernel::SAMPLE_HZ as i32),
+            price_per_hour: options.price_per_hour,
+            ..host::describe(&origin)
+        };
+        let run = Run {
+            run: id,
+            kind: "command".into(),
+            workload: options.workload,
+            user_name: Some(user::name_of(options.user.as_ref())),
+            ..Run::default()
+        };
+        let description = Description { origin, recording, run, labels: options.labels };
+        Ok(Self { description, clock, kernel: kernel.ok(), gpus, sink, warn })
+    }
+
+    /// Starts `command`, and records it and all that it starts. The error is the command's own.
+    pub fn spawn(mut self, command: &mut Command) -> io::Result<(Child, Running)> {
+        let start_ns = clock::now_ns();
+        let child = match &mut self.kernel {
+            Some(kernel) => kernel.tracing_children(|| command.spawn()),
+            None => command.spawn(),
+        };
+        let Self { description, clock, kernel, gpus, sink, warn } = self;
+        let child = match child {
+            Ok(child) => child,
+            Err(error) => {
+                let _ = sink.finish();
+                return Err(error);
+            }
+        };
+        let run = description.run.run.clone();
+        let pid = child.id() as i32;
+        let recording = Recording::new(description, (clock, start_ns), pid, (kernel, gpus), warn);
+        let ((stop, stopped), (report, outcome)) = (mpsc::channel(), mpsc::channel());
+        // If the thread cannot start, `finish` says that the recorder stopped.
+        let _ = thread::Builder::new()
+            .name("whyidle-sampler".into())
+            .spawn(move || report.send(record(recording, sink, &stopped)));
+        Ok((child, Running { run, started_at: clock.utc(start_ns), stop, outcome }))
+    }
+}
+
+impl Running {
+    /// Call when the command has exited. Gives up after half a minute.
+    pub fn finish(self, exit_code: i32) -> Result<Recorded> {
+        let _ = self.stop.send((clock::now_ns(), exit_code));
+        let outcome = self.outcome.recv_timeout(FINISH_PATIENCE).ok();
+        outcome.context("the recorder stopped early; `whyidle report` reads what it had stored")??;
+        Ok(Recorded { run: self.run, started_at: self.started_at })
+    }
+}
+
+fn record(mut recording: Recording, sink: Sink, stopped: &Receiver<(u64, i32)>) -> Result<()> {
+    let mut last_flush = Instant::now();
+    let (end_ns, exit_code) = loop {
+        match stopped.recv_timeout(POLL_EVERY) {
+            Ok(end) => break end,
+            Err(RecvTimeoutError::Disconnected) => return sink.finish(),
+            Err(RecvTimeoutError::Timeout) if last_flush.elapsed() < FLUSH_EVERY => recording.poll(),
+            Err(RecvTimeoutError::Timeout) => {
+                last_flush = Instant::now();
+                if !sink.send(recording.flush()) {
+                    recording.repeat_descriptions();
+                }
+            }
+        }
+    };
+    let (evidence, gpu_count) = recording.finish(end_ns, exit_code);
+    sink.send(evidence);
+    sink.finish()?;
+    ensure!(gpu_count > 0, "NVML never listed a GPU; check that `nvidia-smi` works");
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Rows become Arrow batches, one for each table and day.
+
+use std::collections::BTreeMap;
+
+use arrow_array::RecordBatch;
+
+use crate::layout::Partition;
+use crate::schema::to_batch;
+use crate::{Origin, Row, Timestamp};
+
+/// Rows of one recording that are written to the spool together.
+#[derive(Debug)]
+pub struct Evidence {
+    recording_id: String,
+    origin: Origin,
+    pub(crate) batches: Vec<(Partition, RecordBatch)>,
+}
+
+impl Evidence {
+    pub fn new(recording_id: &str, origin: &Origin) -> Self {
+        Self { recording_id: recording_id.into(), origin: origin.clone(), batches: Vec::new() }
+    }
+
+    /// Adds rows. An interval is cut at midnight, so that each day can be read alone.
+    pub fn add<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> &mut Self {
+        let mut days = BTreeMap::<Timestamp, Vec<R>>::new();
+        for row in rows {
+            let mut next = Some(row);
+            while let Some(mut row) = next {
+                next = cut_at_midnight(&mut row);
+                days.entry(row.ts().day_start()).or_default().push(row);
+            }
+        }
+        for (day, rows) in days {
+            let origin = self.origin.clone();
+            let batch = to_batch(&self.recording_id, &rows).expect("one macro makes both sides");
+            self.batches.push((Partition { table: R::TABLE, date: day.date(), origin }, batch));
+        }
+        self
+    }
+}
+
+/// Shortens `row` to its first day, and returns the rest.
+fn cut_at_midnight<R: Row>(row: &mut R) -> Option<R> {
+    let midnight = row.ts().next_day_start();
+    if *row.interval()?.1 <= midnight {
+        return None;
+    }
+    let mut rest = row.clone();
+    *row.interval()?.1 = midnight;
+    *rest.interval()?.0 = midnight;
+    Some(rest)
+}

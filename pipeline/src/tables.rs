@@ -1,0 +1,296 @@
+//! The evidence tables of format v1.
+//!
+//! Released data must stay readable: add tables, and add columns that can be NULL, but never
+//! rename, retype or remove one. `docs/format.md` is generated from this file.
+
+use crate::Timestamp;
+use crate::schema::tables;
+
+tables! {
+    /// One run of an agent on one unbroken clock. It covers `ts` to `end_ts`, and the row is
+    /// written again as `end_ts` grows.
+    Recording in recordings, superseded by [ts], until end_ts {
+        /// Start of the recording, or of the day.
+        ts: Timestamp,
+        /// Evidence is complete up to here.
+        end_ts: Timestamp,
+        /// The cluster in the object's path.
+        cluster_name: String,
+        /// The host in the object's path.
+        host_name: String,
+        /// The kernel's id for this boot.
+        boot_id: Option<String>,
+        /// What made it: `record`.
+        kind: String,
+        /// Its best source of evidence: `ebpf` or `nvml`.
+        source: String,
+        /// Why it has no kernel evidence.
+        degraded: Option<String>,
+        /// Version of whyidle.
+        agent_version: String,
+        /// The kernel's release.
+        kernel_version: Option<String>,
+        /// CPU samples a second on each CPU.
+        cpu_sample_hz: Option<i32>,
+        /// Price of one GPU-hour, from `record --price`.
+        price_per_hour: Option<f64>,
+        /// The cloud's name for this kind of machine.
+        instance_type: Option<String>,
+        /// The cloud's id for this machine.
+        instance_id: Option<String>,
+        /// `spot` or `on-demand`.
+        capacity_type: Option<String>,
+        /// The cloud region.
+        region: Option<String>,
+    }
+
+    /// One execution of a workload. The latest row of a run is current.
+    Run in runs, superseded by [run] {
+        /// When the row was written.
+        ts: Timestamp,
+        /// Its id.
+        run: String,
+        /// What it is: `command`.
+        kind: String,
+        /// A name that stays the same between runs.
+        workload: String,
+        /// The user that it runs as.
+        user_name: Option<String>,
+        /// When it was started.
+        started_at: Timestamp,
+        /// When it ended.
+        ended_at: Option<Timestamp>,
+        /// Its exit code, or 128 plus the signal that ended it.
+        exit_code: Option<i32>,
+    }
+
+    /// A label of a run.
+    Label in labels, superseded by [run, key] {
+        /// When the row was written.
+        ts: Timestamp,
+        /// The run; NULL for a label of the host.
+        run: Option<String>,
+        /// The label's name.
+        key: String,
+        /// The label's value.
+        value: String,
+    }
+
+    /// A physical GPU of the host.
+    Gpu in gpus, superseded by [gpu_uuid] {
+        /// When the row was written.
+        ts: Timestamp,
+        /// NVML's UUID, the only stable key of a card.
+        gpu_uuid: String,
+        /// NVML's product name.
+        gpu_model: Option<String>,
+        /// NVML's index, which can change at boot.
+        gpu_index: Option<i32>,
+        /// The N of `/dev/nvidiaN`.
+        minor_number: Option<i32>,
+        /// Its PCI address.
+        pci_bus_id: Option<String>,
+        /// The driver's version.
+        driver_version: Option<String>,
+        /// Size of its memory.
+        memory_total_bytes: Option<i64>,
+        /// The enforced power limit.
+        power_limit_mw: Option<i32>,
+        /// Whether it is in MIG mode.
+        mig_enabled: Option<bool>,
+    }
+
+    /// A GPU's utilization over an interval. Intervals of one GPU never overlap; time that no row
+    /// covers was not observed.
+    GpuSample in gpu_samples, ordered by [gpu_uuid, ts], until end_ts {
+        /// Start of the interval.
+        ts: Timestamp,
+        /// End of the interval.
+        end_ts: Timestamp,
+        /// The card.
+        gpu_uuid: String,
+        /// Share of the interval in which a kernel ran; NULL if it could not be read.
+        busy_percent: Option<i32>,
+        /// Share of the interval in which device memory was read or written.
+        memory_busy_percent: Option<i32>,
+        /// `ring` for the driver's own samples, `point` for frequent readings where it has none.
+        method: String,
+        /// Why `busy_percent` is NULL.
+        missing: Option<String>,
+    }
+
+    /// One poll of a GPU, about once a second. A value that NVML does not give is NULL.
+    GpuState in gpu_states, ordered by [gpu_uuid, ts] {
+        /// When it was polled.
+        ts: Timestamp,
+        /// The card.
+        gpu_uuid: String,
+        /// Memory in use, without the driver's reservation.
+        memory_used_bytes: Option<i64>,
+        /// Power draw.
+        power_mw: Option<i32>,
+        /// Energy since the driver was loaded.
+        energy_mj: Option<i64>,
+        /// Temperature of the die.
+        temperature_c: Option<i32>,
+        /// Clock of the streaming multiprocessors.
+        sm_clock_mhz: Option<i32>,
+        /// Clock of the memory.
+        memory_clock_mhz: Option<i32>,
+        /// NVML's bit mask of reasons for a lowered clock.
+        clock_event_reasons: Option<i64>,
+        /// How many processes NVML listed; NULL if it gave no list.
+        holder_count: Option<i32>,
+    }
+
+    /// A process that had a context on a GPU at one poll.
+    GpuHolder in gpu_holders, ordered by [gpu_uuid, process, ts] {
+        /// The `ts` of the poll in `gpu_states`.
+        ts: Timestamp,
+        /// The card.
+        gpu_uuid: String,
+        /// The row in `processes`.
+        process: i64,
+        /// NVML's list: `compute`, `graphics` or `mps`.
+        kind: String,
+        /// Device memory that it held.
+        memory_bytes: Option<i64>,
+    }
+
+    /// NVML's estimate of one process's use of a GPU since the last poll. An idle process has no row.
+    GpuProcessSample in gpu_process_samples, ordered by [gpu_uuid, process, ts] {
+        /// The driver's time of the sample.
+        ts: Timestamp,
+        /// The card.
+        gpu_uuid: String,
+        /// The row in `processes`.
+        process: i64,
+        /// Share of the time in which its kernels ran.
+        busy_percent: i32,
+        /// Share of the time in which it read or wrote device memory.
+        memory_busy_percent: Option<i32>,
+    }
+
+    /// A process that was traced or held a GPU. The latest row of a process is current.
+    Process in processes, superseded by [process] {
+        /// When the row was written.
+        ts: Timestamp,
+        /// Its number in the recording, which is also that of its first thread. Never reused.
+        process: i64,
+        /// The `process` that started it, if that is traced.
+        parent: Option<i64>,
+        /// Its id in the agent's PID namespace.
+        pid: i32,
+        /// Its name as the kernel has it, at most 15 bytes; NULL if the process was not visible.
+        name: Option<String>,
+        /// Its user.
+        uid: Option<i64>,
+        /// Its control group.
+        cgroup: Option<String>,
+        /// The run that it belongs to.
+        run: Option<String>,
+        /// Whether its threads are traced.
+        traced: bool,
+        /// When it started.
+        started_at: Option<Timestamp>,
+        /// When it ended.
+        ended_at: Option<Timestamp>,
+    }
+
+    /// A traced thread. The latest row of a thread is current.
+    Thread in threads, superseded by [thread] {
+        /// When the row was written.
+        ts: Timestamp,
+        /// Its number in the recording. Never reused.
+        thread: i64,
+        /// The row in `processes`.
+        process: i64,
+        /// Its id in the agent's PID namespace.
+        tid: i32,
+        /// Its name as the kernel has it, at most 15 bytes.
+        name: String,
+        /// When it started.
+        started_at: Timestamp,
+        /// When it ended.
+        ended_at: Option<Timestamp>,
+    }
+
+    /// The time that a thread spent in one way during one second. With `thread_spans`, this adds
+    /// up to the thread's life.
+    ThreadSum in thread_sums, ordered by [thread, ts] {
+        /// Start of the UTC second.
+        ts: Timestamp,
+        /// The row in `threads`.
+        thread: i64,
+        /// `running`, `runnable`, `throttled`, or what it was blocked on. An open set.
+        state: String,
+        /// The peer, port, mount point or system call.
+        resource: Option<String>,
+        /// Equal for waits on the same pipe, or with a time-out on the same futex.
+        token: Option<i32>,
+        /// Whether its stack had an address inside `libcuda` when it blocked.
+        in_cuda: bool,
+        /// What ended the wait: `thread`, `outsider`, `interrupt`, `kernel` or `signal`.
+        ended_by: Option<String>,
+        /// The traced thread that ended the wait. For the part of a wait before that thread was
+        /// born, its nearest older ancestor.
+        waker: Option<i64>,
+        /// The time.
+        duration_us: i32,
+    }
+
+    /// A long interval of a thread. An open one is written again as it grows. Of the rows with the
+    /// same thread and `ts`, a closed one is current, else the longest.
+    ThreadSpan in thread_spans, superseded by [thread, ts], until end_ts {
+        /// Start of the interval, or of the day.
+        ts: Timestamp,
+        /// End of the interval, or of what is known of it.
+        end_ts: Timestamp,
+        /// The row in `threads`.
+        thread: i64,
+        /// As in `thread_sums`.
+        state: String,
+        /// As in `thread_sums`.
+        resource: Option<String>,
+        /// As in `thread_sums`.
+        token: Option<i32>,
+        /// As in `thread_sums`.
+        in_cuda: bool,
+        /// As in `thread_sums`.
+        ended_by: Option<String>,
+        /// As in `thread_sums`.
+        waker: Option<i64>,
+        /// Whether the thread was still in this state at `end_ts`.
+        is_open: bool,
+    }
+
+    /// How often the CPU sampler found a thread doing one thing during one second.
+    CpuSample in cpu_samples, ordered by [thread, ts] {
+        /// Start of the UTC second.
+        ts: Timestamp,
+        /// The row in `threads`.
+        thread: i64,
+        /// `running` for the program's own work; else `file`, `gpu_device`, `memory` or `yield`.
+        state: String,
+        /// The mount point of a file.
+        resource: Option<String>,
+        /// Whether it ran in `libcuda`, or had an address of it on its stack.
+        in_cuda: bool,
+        /// The count.
+        samples: i32,
+    }
+
+    /// Something that happened to the recording itself.
+    Event in events, ordered by [ts] {
+        /// When it was noticed.
+        ts: Timestamp,
+        /// What happened. An open set.
+        kind: String,
+        /// The card that it concerns.
+        gpu_uuid: Option<String>,
+        /// A sentence for people.
+        detail: String,
+        /// How many things it concerns.
+        count: i64,
+    }
+}

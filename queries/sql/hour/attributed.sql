@@ -1,0 +1,40 @@
+-- Adds the hour to `attributed`: each owner's share of busy, unobserved and idle time, the last by cause.
+INSERT INTO rules.attributed BY NAME
+WITH shares AS MATERIALIZED (
+    SELECT second, recording_id, gpu_uuid, owner, run, workload, share_method, is_estimate, missing,
+           coalesce(is_assumed, false) AS is_assumed,
+           if(traced, 'ebpf', 'nvml') AS source,
+           coalesce(share, 1) * busy_us / 1e6 AS busy_seconds,
+           coalesce(share, 1) * (observed_us - busy_us) / 1e6 AS idle_seconds,
+           coalesce(share, 1) * (covered_us - observed_us) / 1e6 AS unobserved_seconds,
+           -- Why idle time would have no cause; NULL if the GPU is simply free.
+           CASE WHEN owner IS NULL THEN hidden.why
+                WHEN run IS NULL THEN 'the holder is not visible; run whyidle in the host PID namespace'
+                WHEN traced THEN 'kernel evidence was lost'
+                WHEN owner = run THEN 'no kernel evidence'
+                ELSE 'the holder was not traced' END AS unexplained
+    FROM (SELECT *, second // 60 AS minute FROM rules.gpu_time)
+    LEFT JOIN rules.owners USING (recording_id, gpu_uuid, second)
+    LEFT JOIN rules.hidden_holders AS hidden USING (recording_id, gpu_uuid, minute)
+), entries AS (
+    SELECT shares.*, 'busy' AS state, 'busy' AS cause, NULL::VARCHAR AS resource,
+           if(is_estimate, 'medium', 'high') AS confidence, busy_seconds AS gpu_seconds
+    FROM shares
+    UNION ALL
+    SELECT shares.*, 'unobserved', 'unobserved', coalesce(missing, 'no samples from NVML'), 'low', unobserved_seconds
+    FROM shares
+    UNION ALL
+    SELECT shares.*, 'idle',
+           coalesce(answers.cause, if(unexplained IS NULL, 'unallocated', 'unknown')),
+           if(answers.cause IS NULL, unexplained, answers.resource),
+           CASE WHEN is_assumed THEN 'low'
+                ELSE coalesce(answers.confidence::VARCHAR, if(unexplained IS NULL, 'high', 'low')) END,
+           idle_seconds * coalesce(answers.share, 1)
+    FROM shares
+    LEFT JOIN rules.questions USING (recording_id, gpu_uuid, second, owner)
+    LEFT JOIN rules.answers USING (question)
+)
+SELECT second, recording_id, gpu_uuid, run, workload, share_method, state, cause, resource, source,
+       confidence, gpu_seconds
+FROM entries
+WHERE gpu_seconds > 0;

@@ -1,0 +1,44 @@
+-- One row per thread, second and part of its time. A part either passes on to a `waker`, or ends in
+-- a `cause`. `relation` says how the part can overlap the GPU's work.
+CREATE OR REPLACE TABLE rules.mixes AS
+WITH present AS (
+    SELECT DISTINCT recording_id, second, thread AS waker, true AS is_present FROM rules.thread_time
+), judged AS (
+    SELECT recording_id, second, thread, duration_us,
+           state = 'gil' AS is_gil,
+           CASE WHEN on_cpu AND in_cuda THEN 'spin'
+                WHEN on_cpu THEN 'compute'
+                WHEN state IN ('runnable', 'throttled') THEN 'queue'
+                WHEN state = 'gpu_device' OR (in_cuda AND state IN ('futex', 'timer', 'pipe')) THEN 'gpu_wait'
+                ELSE 'wait' END AS relation,
+           CASE WHEN passes_on AND is_present AND waker <> thread THEN waker END AS next_thread,
+           coalesce(is_inferred, false) AS is_inferred,
+           ended_by IS NOT DISTINCT FROM 'interrupt' AND on_timeout IS NOT NULL AS timed_out,
+           -- The waker was traced, but its evidence for this second is missing.
+           passes_on AND ended_by IS NOT DISTINCT FROM 'thread' AND is_present IS NULL AS is_cut_off,
+           meanings.* EXCLUDE (state), resource, threads.name AS thread_name, cgroup
+    FROM rules.activities
+    LEFT JOIN rules.meanings USING (state)
+    LEFT JOIN present USING (recording_id, second, waker)
+    LEFT JOIN rules.threads USING (recording_id, thread)
+    LEFT JOIN rules.processes USING (recording_id, process)
+)
+SELECT recording_id, second, thread, relation, is_gil,
+       next_thread AS waker,
+       CASE WHEN next_thread IS NOT NULL THEN NULL
+            WHEN is_cut_off THEN 'unknown'
+            WHEN timed_out THEN on_timeout
+            -- A state that a later release records.
+            ELSE coalesce(judged.cause, 'unknown') END AS cause,
+       CASE WHEN next_thread IS NOT NULL THEN NULL
+            WHEN is_cut_off THEN 'kernel evidence was lost'
+            WHEN timed_out THEN thread_name
+            ELSE coalesce(judged.resource, CASE names WHEN 'thread' THEN thread_name
+                                                      WHEN 'cgroup' THEN cgroup ELSE names END) END AS resource,
+       CASE WHEN next_thread IS NOT NULL THEN if(is_inferred, 'medium', 'high')
+            WHEN is_cut_off THEN 'low'
+            ELSE coalesce(judged.confidence, 'low') END::rules.confidence AS confidence,
+       sum(duration_us) AS duration_us
+FROM judged
+WHERE duration_us > 0
+GROUP BY ALL;

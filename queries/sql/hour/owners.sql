@@ -1,0 +1,39 @@
+-- One row per recording, GPU, second and owner, with the owner's share of the card.
+--
+-- Holders share by the memory they hold, or equally where NVML does not say. A run also owns the GPU
+-- that it goes on to use, from its own start, in the seconds in which nobody holds it.
+CREATE OR REPLACE TABLE rules.owners AS
+WITH intervals AS (
+    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_assumed, memory_bytes,
+           true AS is_holding, start_us, end_us
+    FROM rules.holds
+    UNION ALL
+    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_assumed, NULL,
+           false, min(run_start_us), max(end_us)
+    FROM rules.holds
+    WHERE run_start_us IS NOT NULL
+    GROUP BY recording_id, gpu_uuid, owner, run, workload, traced, is_assumed
+), present AS (
+    FROM (
+        SELECT * EXCLUDE (start_us, end_us), unnest(rules.seconds_of(
+            greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())
+        )) AS second
+        FROM intervals
+    )
+    QUALIFY is_holding = max(is_holding) OVER (PARTITION BY recording_id, gpu_uuid, second)
+), weighed AS (
+    SELECT recording_id, gpu_uuid, second, owner, is_holding,
+           any_value(run) AS run, any_value(workload) AS workload,
+           bool_or(traced) AS traced, bool_or(is_assumed) AS is_assumed,
+           coalesce(sum(memory_bytes), 0) AS memory_bytes
+    FROM present
+    GROUP BY recording_id, gpu_uuid, second, owner, is_holding
+)
+SELECT * EXCLUDE (memory_bytes),
+       CASE WHEN count(*) OVER card = 1 THEN 'exclusive'
+            WHEN min(memory_bytes) OVER card > 0 THEN 'memory'
+            ELSE 'equal' END AS share_method,
+       CASE WHEN min(memory_bytes) OVER card > 0 THEN memory_bytes / sum(memory_bytes) OVER card
+            ELSE 1 / count(*) OVER card END AS share
+FROM weighed
+WINDOW card AS (PARTITION BY recording_id, gpu_uuid, second);

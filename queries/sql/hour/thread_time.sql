@@ -1,0 +1,37 @@
+-- One row per thread, second and way of spending it, for the seconds in question. A thread's rows
+-- add up to its life in that second: what the kernel could not keep appears as `lost`.
+CREATE OR REPLACE TABLE rules.thread_time AS
+WITH recorded AS (
+    FROM (
+        SELECT recording_id, epoch_us(ts) // 1000000 AS second, thread, state, resource, token, in_cuda,
+               ended_by, waker, duration_us
+        FROM evidence.thread_sums
+        WHERE ts >= rules.hour_start() AND ts < rules.hour_end()
+        UNION ALL
+        SELECT recording_id, second, thread, state, resource, token, in_cuda,
+               ended_by, waker, rules.part_in(second, start_us, end_us)
+        FROM (
+            SELECT *, unnest(rules.seconds_of(
+                greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())
+            )) AS second
+            FROM rules.spans
+        )
+    ) SEMI JOIN rules.questions USING (recording_id, second)
+), needed AS (
+    SELECT recording_id, second, thread, sum(duration_us) AS recorded_us
+    FROM (
+        SELECT recording_id, second, thread, duration_us FROM recorded
+        UNION ALL
+        SELECT recording_id, second, feeder, 0 FROM rules.questions
+        UNION ALL
+        SELECT recording_id, second, waker, 0 FROM recorded WHERE waker IS NOT NULL
+    )
+    GROUP BY ALL
+)
+FROM recorded
+UNION ALL BY NAME
+SELECT recording_id, second, thread, 'lost' AS state, false AS in_cuda,
+       (rules.part_in(second, start_us, end_us) - recorded_us)::BIGINT AS duration_us
+FROM needed JOIN rules.threads USING (recording_id, thread)
+-- Less than a millisecond is rounding.
+WHERE rules.part_in(second, start_us, end_us) - recorded_us > 1000;

@@ -1,0 +1,18 @@
+-- The three largest reasons for time that was not busy, each a cause and resource in one workload.
+-- Anything under a hundredth of that time is noise. Confidence is that of most of its time.
+WITH graded AS (
+    SELECT cause, resource, workload, confidence, sum(gpu_seconds) AS seconds, sum(cost) AS spent
+    FROM timeline
+    WHERE state <> 'busy'
+    GROUP BY ALL
+), findings AS (
+    SELECT cause, resource, workload, arg_max(confidence, seconds) AS confidence,
+           sum(seconds) AS gpu_seconds, sum(spent) AS cost
+    FROM graded
+    GROUP BY cause, resource, workload
+    QUALIFY gpu_seconds >= sum(gpu_seconds) OVER () / 100
+)
+SELECT findings.*, meaning, advice
+FROM findings JOIN (SELECT cause, meaning, advice FROM causes) USING (cause)
+ORDER BY gpu_seconds DESC, cause, resource, workload
+LIMIT 3

@@ -1,0 +1,15 @@
+-- One row per GPU, second, owner and cause: what the rules conclude, filled an hour at a time.
+CREATE TABLE rules.attributed (
+    second BIGINT,
+    recording_id VARCHAR,
+    gpu_uuid VARCHAR,
+    run VARCHAR,
+    workload VARCHAR,
+    share_method VARCHAR,
+    state VARCHAR,
+    cause VARCHAR,
+    resource VARCHAR,
+    source VARCHAR,
+    confidence VARCHAR,
+    gpu_seconds DOUBLE
+);

@@ -1,0 +1,8 @@
+-- One row per recording and thread: its latest description, and the part of its life that was recorded.
+CREATE TABLE rules.threads AS
+SELECT recording_id, thread, process, name,
+       greatest(epoch_us(started_at), recorded.start_us) AS start_us,
+       least(rules.end_us(ended_at), recorded.end_us) AS end_us
+FROM evidence.threads
+JOIN (SELECT DISTINCT recording_id, start_us, end_us FROM rules.coverage) AS recorded USING (recording_id)
+QUALIFY row_number() OVER (PARTITION BY recording_id, thread ORDER BY ended_at NULLS LAST, ts DESC) = 1;

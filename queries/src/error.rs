@@ -1,0 +1,29 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why a question could not be answered. Each message says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Data(#[from] whyidle_pipeline::Error),
+    #[error("cannot make a temporary folder: {0}; point TMPDIR at one that you can write to")]
+    Scratch(io::Error),
+    #[error("the recordings in {0} have no GPU; check that `nvidia-smi` works, and record again")]
+    NoGpu(PathBuf),
+    #[error("run {run} used no GPU in {path}; `whyidle sql 'FROM runs'` lists the runs")]
+    RunUsedNoGpu { run: String, path: PathBuf },
+    #[error("DuckDB does not know the time zone {0}; give a name such as Europe/Paris")]
+    TimeZone(String),
+    #[error("{path}: {problem}")]
+    Prices { path: PathBuf, problem: String },
+    #[error("{0}\n`whyidle sql` without a query lists the views and their columns")]
+    Query(String),
+    #[error("cannot analyze the evidence: {0}")]
+    Engine(String),
+}
+
+impl From<duckdb::Error> for Error {
+    fn from(error: duckdb::Error) -> Self {
+        Self::Engine(error.to_string())
+    }
+}

@@ -1,0 +1,118 @@
+//! The figures of `whyidle report`. Their names are its JSON keys.
+
+use duckdb::{Connection, Row};
+use serde::Serialize;
+
+use crate::rules::{Script, scripts};
+use crate::{Error, Session};
+
+/// Declares a struct whose fields are the columns of a query.
+macro_rules! result_row {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Serialize)]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $type,)+
+        }
+
+        impl $name {
+            fn from_row(row: &Row) -> duckdb::Result<Self> {
+                Ok(Self { $($field: row.get(stringify!($field))?,)+ })
+            }
+        }
+    };
+}
+
+result_row! {
+    /// Busy, idle and unobserved seconds add up to `gpu_seconds`; so do held and unallocated.
+    Totals {
+        #[serde(skip)]
+        start_us: i64,
+        #[serde(skip)]
+        end_us: i64,
+        gpus: i64,
+        hosts: i64,
+        gpu_seconds: f64,
+        held_seconds: f64,
+        busy_seconds: f64,
+        idle_seconds: f64,
+        unallocated_seconds: f64,
+        unobserved_seconds: f64,
+        cost: Option<f64>,
+        idle_cost: Option<f64>,
+        unpriced_hours: f64,
+        /// Whether any GPU names itself as simulated.
+        simulated: bool,
+    }
+}
+
+result_row! {
+    CauseTotal {
+        cause: String,
+        state: String,
+        gpu_seconds: f64,
+        /// Of all time, from 0 to 1.
+        share: f64,
+        share_of_idle: Option<f64>,
+        cost: Option<f64>,
+    }
+}
+
+result_row! {
+    Finding {
+        cause: String,
+        resource: Option<String>,
+        workload: Option<String>,
+        confidence: String,
+        gpu_seconds: f64,
+        cost: Option<f64>,
+        meaning: String,
+        advice: String,
+    }
+}
+
+result_row! {
+    GpuTotal {
+        gpu_uuid: String,
+        host: String,
+        gpu_model: Option<String>,
+        gpu_index: Option<i32>,
+        gpu_seconds: f64,
+        busy_seconds: f64,
+        idle_seconds: f64,
+        cost: Option<f64>,
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub totals: Totals,
+    pub causes: Vec<CauseTotal>,
+    pub findings: Vec<Finding>,
+    pub gpus: Vec<GpuTotal>,
+    /// Skipped files, and whatever made the evidence poorer.
+    pub warnings: Vec<String>,
+}
+
+impl Session {
+    pub fn report(&self) -> Result<Report, Error> {
+        let connection = self.attributed()?;
+        let [totals, causes, findings, gpus, caveats] =
+            scripts!("report": "totals", "causes", "findings", "gpus", "caveats");
+        Ok(Report {
+            totals: connection.query_row(totals.sql, [], Totals::from_row)?,
+            causes: rows(connection, &causes, CauseTotal::from_row)?,
+            findings: rows(connection, &findings, Finding::from_row)?,
+            gpus: rows(connection, &gpus, GpuTotal::from_row)?,
+            warnings: [self.skipped(), &rows(connection, &caveats, |row| row.get(0))?].concat(),
+        })
+    }
+}
+
+fn rows<T>(
+    connection: &Connection,
+    script: &Script,
+    read: fn(&Row) -> duckdb::Result<T>,
+) -> duckdb::Result<Vec<T>> {
+    connection.prepare(script.sql)?.query_map([], read)?.collect()
+}

@@ -1,0 +1,159 @@
+//! `whyidle record`. Whatever goes wrong with the recording, the command runs and decides the exit status.
+
+mod signals;
+mod workload;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::{self, Command};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use whyidle_agent::{Options, Recorded, Recorder, User};
+use whyidle_pipeline::{Data, Origin};
+
+use self::signals::Relay;
+use crate::selection::Selection;
+use crate::{render, report, say};
+
+pub const NVML_SUBCOMMAND: &str = "internal-nvml";
+const SUMMARY_PATIENCE: Duration = Duration::from_secs(30);
+/// Percent-encoded, a longer name would not fit in a file name.
+const MAX_NAME_BYTES: usize = 80;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Causes need root. Under sudo, COMMAND runs as you and the files are yours:
+  sudo -E env PATH=\"$PATH\" whyidle record --out run1 -- python train.py")]
+pub struct Args {
+    /// The folder to write to. Many recordings can share one
+    #[arg(long, env = "WHYIDLE_DATA", value_name = "DATA")]
+    out: PathBuf,
+    /// The driver's libnvidia-ml.so.1, if the loader does not find it
+    #[arg(long, value_name = "FILE")]
+    nvml_lib: Option<PathBuf>,
+    /// The price of one GPU for one hour
+    #[arg(long, value_parser = whyidle_queries::parse_price, allow_negative_numbers = true)]
+    price: Option<f64>,
+    /// A label for the run; can be repeated. team, namespace and workload fill those columns
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// The cluster to store it under
+    #[arg(long, env = "WHYIDLE_CLUSTER", value_name = "NAME", default_value = "default", value_parser = parse_name)]
+    cluster: String,
+    /// The host to store it under [default: this machine's name]
+    #[arg(long, env = "WHYIDLE_HOST", value_name = "NAME", value_parser = parse_name)]
+    host: Option<String>,
+    /// Print no summary
+    #[arg(long)]
+    quiet: bool,
+    /// The job, with its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("a label is KEY=VALUE, such as team=vision")
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    let fits = (1..=MAX_NAME_BYTES).contains(&text.len());
+    fits.then(|| text.into()).ok_or(format!("a name has 1 to {MAX_NAME_BYTES} bytes"))
+}
+
+pub fn run(args: &Args) -> ! {
+    let user = User::behind_sudo();
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    if let Some(user) = &user {
+        user.adopt(&mut command);
+    }
+    signals::survive_file_size_limit();
+    let host = args.host.clone().unwrap_or_else(host_name);
+    let prepared = catch_unwind(AssertUnwindSafe(|| prepare(args, &host, user.clone())));
+    let recorder = prepared.unwrap_or_else(|_| Err(anyhow!("the recorder crashed; please report this")));
+    let recorder = recorder.inspect_err(|error| say(&format!("the command runs unrecorded: {error:#}")));
+
+    let relay = Relay::install();
+    let spawned = match recorder {
+        Ok(recorder) => recorder.spawn(&mut command).map(|(child, running)| (child, Some(running))),
+        Err(_) => command.spawn().map(|child| (child, None)),
+    };
+    let (child, running) = spawned.unwrap_or_else(|error| refuse(args, &error, user.is_some()));
+    let exit = relay.wait(child);
+    match running.map(|running| running.finish(exit.code())).transpose() {
+        Ok(Some(recorded)) if !args.quiet => {
+            exit.on_any_signal();
+            summarize(args, host, recorded);
+        }
+        Ok(_) => {}
+        Err(error) => say(&format!("{error:#}")),
+    }
+    exit.now()
+}
+
+fn host_name() -> String {
+    let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
+    name.filter(|name| !name.is_empty()).unwrap_or("unnamed".into())
+}
+
+fn prepare(args: &Args, host: &str, user: Option<User>) -> Result<Recorder> {
+    let mut nvml_process = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
+    nvml_process.args([NVML_SUBCOMMAND, "--"]).args(&args.nvml_lib);
+    Recorder::prepare(Options {
+        data: Data::parse(&args.out)?,
+        origin: Origin { cluster: args.cluster.clone(), host: host.into() },
+        nvml_process,
+        workload: workload::name(&args.command),
+        labels: args.label.clone(),
+        price_per_hour: args.price,
+        user,
+        warn: say,
+    })
+}
+
+/// Exits as a shell does when it cannot start a command.
+fn refuse(args: &Args, error: &io::Error, under_sudo: bool) -> ! {
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    let advice = match (is_missing, under_sudo) {
+        (true, true) => "sudo resets PATH, so give the full path or use `sudo -E env PATH=\"$PATH\" whyidle ...`",
+        (true, false) => "check its name and your PATH",
+        (false, _) => "check that it is a program which you may run",
+    };
+    say(&format!("cannot run {}: {error}; {advice}", args.command[0].display()));
+    process::exit(if is_missing { 127 } else { 126 })
+}
+
+fn summarize(args: &Args, host: String, recorded: Recorded) {
+    let whole = Selection { data: args.out.clone(), ..Selection::default() };
+    let report_command = format!("whyidle report {}", whole.flags());
+    let shown = Selection { run: Some(recorded.run), ..whole };
+    // The filters only spare reading the rest of a shared folder.
+    let read = Selection {
+        since: Some(recorded.started_at.to_jiff().to_string()),
+        cluster: Some(args.cluster.clone()),
+        host: Some(host),
+        ..shown.clone()
+    };
+    let (sender, summary) = mpsc::channel();
+    let _ = thread::Builder::new().spawn(move || {
+        sender.send(read.open().and_then(|session| Ok(session.report()?)))
+    });
+    match summary.recv_timeout(SUMMARY_PATIENCE) {
+        Ok(Ok(found)) => {
+            let next = report::next_command(&found, &shown);
+            let screen = render::report::screen(&found, &jiff::tz::TimeZone::UTC, &next);
+            let _ = write!(io::stderr(), "\n{screen}");
+        }
+        Ok(Err(error)) if matches!(error.downcast_ref(), Some(whyidle_queries::Error::RunUsedNoGpu { .. })) => {
+            say(&format!("the command was not seen using a GPU; `{report_command}` shows all of this host's"));
+        }
+        Ok(Err(error)) => say(&format!("recorded, but there is no summary: {error:#}")),
+        Err(_) => say(&format!("recorded; for the summary, run `whyidle report {}`", shown.flags())),
+    }
+}

@@ -1,0 +1,47 @@
+//! What a test needs from its machine. A test that lacks something says so and passes; with
+//! `CI=true` it fails.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// Reports that the calling test is skipped. The caller then returns.
+///
+/// # Panics
+/// With `CI=true`, where every test must run.
+pub fn skip(why: &str) {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    let on_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!on_ci, "{test} cannot be skipped with CI=true: {why}");
+    // The harness captures `eprintln!` from a passing test, but not a direct write.
+    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+}
+
+/// A Python that can import `modules`, or `None` after a [`skip`].
+///
+/// Tries `WHYIDLE_TEST_PYTHON`, then the one that `cargo xtask setup` installs, then `python3`.
+pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
+    let candidates = [
+        std::env::var_os("WHYIDLE_TEST_PYTHON").map(PathBuf::from),
+        tools_folder().map(|tools| tools.join("python/bin/python")),
+        Some(PathBuf::from("python3")),
+    ];
+    let probe = "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
+    let found = candidates.into_iter().flatten().find(|python| {
+        let mut command = Command::new(python);
+        command.args(["-c", probe]).args(modules).stderr(Stdio::null());
+        command.status().is_ok_and(|status| status.success())
+    });
+    if found.is_none() {
+        skip(&format!("needs Python with {modules:?}; `cargo xtask setup` installs it"));
+    }
+    found
+}
+
+/// Where `cargo xtask setup` puts the test tools.
+pub fn tools_folder() -> Option<PathBuf> {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    Some(cache.join("whyidle/tools"))
+}

@@ -1,0 +1,39 @@
+//! Tasks for people who work on whyidle: `cargo xtask --help`.
+
+mod ebpf;
+mod setup;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rebuild the committed BPF object from agent-ebpf/programs
+    Ebpf {
+        /// Build nothing; fail if the object is older than its source. Needs no BPF toolchain
+        #[arg(long)]
+        check: bool,
+    },
+    /// Install what the tests and linters need (PyTorch, pyarrow, nvidia-ml-py, ruff, mypy)
+    Setup,
+}
+
+fn main() -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace folder")?;
+    match Task::parse() {
+        Task::Ebpf { check: true } => ebpf::check(root),
+        Task::Ebpf { check: false } => ebpf::build(root),
+        Task::Setup => setup::test_tools(),
+    }
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed ({status})");
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! Installs tools into the user's cache folder, once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::run;
+
+const CONDA_PACKAGES: &[&str] = &["python=3.12", "pytorch-cpu", "numpy", "pyarrow", "pip"];
+const PIP_PACKAGES: &[&str] = &["nvidia-ml-py", "ruff", "mypy"];
+
+/// Installs the Python that the tests look for, and prints its `bin` folder.
+pub fn test_tools() -> Result<()> {
+    let prefix = tool("python")?;
+    // Written last, so an interrupted or outdated install is done again.
+    let stamp = prefix.join("whyidle-packages.txt");
+    let wanted = [CONDA_PACKAGES, PIP_PACKAGES].concat().join("\n");
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
+        conda_create(&prefix, CONDA_PACKAGES)?;
+        let mut pip = Command::new(prefix.join("bin/python"));
+        pip.args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore"]);
+        run(pip.args(PIP_PACKAGES).stdout(std::io::stderr()))?;
+        fs::write(stamp, wanted)?;
+    }
+    println!("{}", prefix.join("bin").display());
+    Ok(())
+}
+
+/// The source of Rust's `core`: the toolchain's own copy, else conda-forge's of the same version.
+pub fn rust_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = Path::new(&rustc(&["--print", "sysroot"])?).join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    let version = rustc(&["--version"])?;
+    let version = version.split(' ').nth(1).context("rustc printed no version")?;
+    let prefix = tool(&format!("rust-src-{version}"))?;
+    if !prefix.join(LIBRARY).exists() {
+        conda_create(&prefix, &["--no-deps", &format!("rust-src={version}")])
+            .context("the source of `core` is missing; try `rustup component add rust-src`")?;
+    }
+    Ok(prefix.join(LIBRARY))
+}
+
+fn rustc(arguments: &[&str]) -> Result<String> {
+    let output = Command::new("rustc").args(arguments).output().context("cannot run rustc")?;
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+}
+
+fn tool(name: &str) -> Result<PathBuf> {
+    Ok(whyidle_testkit::tools_folder().context("HOME is not set")?.join(name))
+}
+
+fn conda_create(prefix: &Path, packages: &[&str]) -> Result<()> {
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+    run(create.arg("--prefix").arg(prefix).args(packages).stdout(std::io::stderr()))
+        .context("this needs micromamba on PATH")
+}
