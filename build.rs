@@ -4,9 +4,11 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let Ok(folder) = env::var("DEP_WHYIDLE_DUCKDB_LIB_DIR") else { return };
+    let Ok(folders) = env::var("DEP_WHYIDLE_DUCKDB_RPATH") else { return };
     let on_macos = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "macos");
     let origin = if on_macos { "@executable_path" } else { "$ORIGIN" };
     println!("cargo::rustc-link-arg=-Wl,-rpath,{origin}/../lib/whyidle");
-    println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}");
+    for folder in folders.split(':') {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}");
+    }
 }

@@ -39,7 +39,9 @@ pub fn run(args: &Args) -> Result<()> {
     let zone = args.selection.time_zone()?;
     report.warnings.iter().for_each(|warning| say(warning));
     let text = match args.format {
-        Format::Table => render::report::screen(&report, &zone, &next_command(&report, &args.selection)),
+        Format::Table => {
+            render::report::screen(&report, &zone, &next_command(&report, &args.selection))
+        }
         Format::Json => {
             let time = |us| render::text::iso_time(Timestamp(us).to_jiff(), &zone);
             let (start, end) = (time(report.totals.start_us), time(report.totals.end_us));

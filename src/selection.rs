@@ -57,7 +57,8 @@ impl Selection {
         };
         let (since, until) = (time("--since", &self.since)?, time("--until", &self.until)?);
         ensure!(since.zip(until).is_none_or(|(a, b)| a < b), "--since must be before --until");
-        let zone_name = zone.iana_name().context("the local time zone has no name; give one to --tz")?;
+        let zone_name =
+            zone.iana_name().context("the local time zone has no name; give one to --tz")?;
         let request = Request {
             filter: Filter { since, until, cluster: self.cluster.clone(), host: self.host.clone() },
             run: self.run.clone(),
@@ -80,7 +81,8 @@ impl Selection {
             ("host", &self.host),
             ("run", &self.run),
         ];
-        let given = flags.iter().filter_map(|(flag, value)| Some((flag, shell_word(value.as_ref()?))));
+        let given =
+            flags.iter().filter_map(|(flag, value)| Some((flag, shell_word(value.as_ref()?))));
         given.map(|(flag, value)| format!("--{flag} {value}")).collect::<Vec<_>>().join(" ")
     }
 }
@@ -95,7 +97,9 @@ fn parse_time(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp> 
     match text.parse::<Span>() {
         Ok(ago) => Ok(now.to_zoned_datetime(zone.clone()).checked_sub(ago.abs())?.timestamp()),
         Err(_) if text == "now" => Ok(now),
-        Err(_) => bail!("\"{text}\" is not a time; give 2026-03-01, '2026-03-01 14:30', or 2h for two hours ago"),
+        Err(_) => bail!(
+            "\"{text}\" is not a time; give 2026-03-01, '2026-03-01 14:30', or 2h for two hours ago"
+        ),
     }
 }
 

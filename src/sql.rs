@@ -38,9 +38,13 @@ pub fn run(args: &Args) -> Result<()> {
         format => rows::write(&answer, format, &zone, &mut out)?,
     }
     out.flush()?;
-    let shows_cost = query.to_lowercase().contains("cost") || answer.schema.index_of("cost").is_ok();
+    let shows_cost =
+        query.to_lowercase().contains("cost") || answer.schema.index_of("cost").is_ok();
     if let Some(hours) = session.unpriced_hours().ok().flatten().filter(|_| shows_cost) {
-        say(&format!("{} GPU-hours have no price, so their cost is NULL; give --prices FILE", amount(hours)));
+        say(&format!(
+            "{} GPU-hours have no price, so their cost is NULL; give --prices FILE",
+            amount(hours)
+        ));
     }
     Ok(())
 }

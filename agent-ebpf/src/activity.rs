@@ -114,7 +114,7 @@ pub struct Activity {
     pub ended_by: EndedBy,
     /// 1 if the thread's stack had an address inside `libcuda`.
     pub in_cuda: u8,
-    /// 1 if the sum counts CPU samples, not nanoseconds.
+    /// 1 for a CPU sample, which has no duration.
     pub sampled: u8,
     pub padding: [u8; 2],
 }

@@ -5,6 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::{Activity, Call, Layout};
 
 pub const WINDOW_NS: u64 = 1_000_000_000;
+/// A sum holds nanoseconds below this, and a count of intervals or samples in multiples of it.
+pub const ONE_INTERVAL: u64 = 1 << 32;
 pub const MAX_THREADS: u32 = 16_384;
 pub const MAX_SUMS: u32 = 32_768;
 pub const EVENT_RING_BYTES: u32 = 4 << 20;
@@ -21,7 +23,9 @@ pub struct Settings {
     /// From a CPU's run queue to its `preempt_count`; 0 where the count is in `thread_info`.
     pub run_queue_to_preempt_count: i64,
     /// Major number of `/dev/nvidia-uvm`, which is assigned at boot; 0 if absent.
-    pub uvm_major: u64,
+    pub uvm_major: u32,
+    /// The bits of `preempt_count` that count hardware interrupts and NMIs.
+    pub hardirq_mask: u32,
     pub layout: Layout,
     pub calls: [Call; MAX_SYSTEM_CALLS],
 }

@@ -158,13 +158,20 @@ impl Census {
         let outsiders = self.outsiders.values_mut().map(|outsider| &mut outsider.entry);
         let processes = self.processes.values_mut().chain(outsiders).filter_map(|entry| {
             let (started_at, ended_at) = (utc(entry.started_ns), utc(entry.ended_ns));
-            is_due(&mut entry.unwritten)
-                .then(|| Process { started_at, ended_at, ..entry.row.clone() })
+            is_due(&mut entry.unwritten).then(|| Process {
+                started_at,
+                ended_at,
+                ..entry.row.clone()
+            })
         });
         evidence.add(flush.stamp(processes, |row| &mut row.ts));
         let threads = self.threads.values_mut().filter_map(|(entry, _)| {
             let (started_at, ended_at) = (utc(entry.started_ns)?, utc(entry.ended_ns));
-            is_due(&mut entry.unwritten).then(|| Thread { started_at, ended_at, ..entry.row.clone() })
+            is_due(&mut entry.unwritten).then(|| Thread {
+                started_at,
+                ended_at,
+                ..entry.row.clone()
+            })
         });
         evidence.add(flush.stamp(threads, |row| &mut row.ts));
         self.forget(flush.now_ns);
@@ -196,7 +203,10 @@ fn from_proc(pid: i32) -> Process {
     let mut groups = groups.map(|groups| groups.0).unwrap_or_default();
     // On a hybrid host, only the v1 hierarchies may name the container.
     groups.sort_by_key(|group| {
-        (group.controllers.iter().any(|name| name == "cpu") && group.pathname != "/", group.pathname.len())
+        (
+            group.controllers.iter().any(|name| name == "cpu") && group.pathname != "/",
+            group.pathname.len(),
+        )
     });
     Process {
         pid,

@@ -69,7 +69,8 @@ mod tests {
     fn windows_are_utc_seconds_before_and_after_a_step() {
         let clock = Clock::with_offset(1_700_000_000_123_456_789);
         assert_eq!(clock.stepped_to(Clock::with_offset(clock.offset_ns + 900_000_000)), None);
-        let stepped = clock.stepped_to(Clock::with_offset(clock.offset_ns - 7_600_000_000)).unwrap();
+        let stepped =
+            clock.stepped_to(Clock::with_offset(clock.offset_ns - 7_600_000_000)).unwrap();
         assert_eq!(stepped.offset_ns, clock.offset_ns - 8_000_000_000);
         for clock in [clock, stepped] {
             let start = clock.window_start_ns(clock.window_of(55_555_555_555));

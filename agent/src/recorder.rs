@@ -17,7 +17,7 @@ use crate::recording::{Description, Recording, new_id};
 use crate::sink::Sink;
 use crate::{User, Warn, host, user};
 
-const POLL_EVERY: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
 const FINISH_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -122,7 +122,8 @@ impl Running {
     pub fn finish(self, exit_code: i32) -> Result<Recorded> {
         let _ = self.stop.send((clock::now_ns(), exit_code));
         let outcome = self.outcome.recv_timeout(FINISH_PATIENCE).ok();
-        outcome.context("the recorder stopped early; `whyidle report` reads what it had stored")??;
+        outcome
+            .context("the recorder stopped early; `whyidle report` reads what it had stored")??;
         Ok(Recorded { run: self.run, started_at: self.started_at })
     }
 }
@@ -133,7 +134,9 @@ fn record(mut recording: Recording, sink: Sink, stopped: &Receiver<(u64, i32)>) 
         match stopped.recv_timeout(POLL_EVERY) {
             Ok(end) => break end,
             Err(RecvTimeoutError::Disconnected) => return sink.finish(),
-            Err(RecvTimeoutError::Timeout) if last_flush.elapsed() < FLUSH_EVERY => recording.poll(),
+            Err(RecvTimeoutError::Timeout) if last_flush.elapsed() < FLUSH_EVERY => {
+                recording.poll()
+            }
             Err(RecvTimeoutError::Timeout) => {
                 last_flush = Instant::now();
                 if !sink.send(recording.flush()) {

@@ -212,7 +212,10 @@ mod tests {
     #[test]
     fn both_days_get_the_descriptions_of_a_flush_across_midnight() {
         let times = |flush: Flush| flush.stamp([Timestamp(0)], |row| row);
-        assert_eq!(times(flush(99, 101)), [MIDNIGHT_US - 1, MIDNIGHT_US + 1_000_000].map(Timestamp));
+        assert_eq!(
+            times(flush(99, 101)),
+            [MIDNIGHT_US - 1, MIDNIGHT_US + 1_000_000].map(Timestamp)
+        );
         assert_eq!(times(flush(101, 103)), [Timestamp(MIDNIGHT_US + 3_000_000)]);
     }
 

@@ -51,7 +51,13 @@ impl Sink {
         };
         thread::Builder::new().name("whyidle-writer".into()).spawn(work)?;
         let opened = outcomes.recv_timeout(OPEN_PATIENCE).ok().transpose()?.is_some();
-        Ok(Self { data: data.clone(), queue, outcomes, outcomes_due: 2 - usize::from(opened), lost })
+        Ok(Self {
+            data: data.clone(),
+            queue,
+            outcomes,
+            outcomes_due: 2 - usize::from(opened),
+            lost,
+        })
     }
 
     /// Never blocks. False if this flush or an earlier one was lost.

@@ -14,7 +14,9 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot store {key}: {cause}; the evidence stays in the spool, where it can be read")]
     Upload { key: String, cause: Box<object_store::Error> },
-    #[error("the spool in {0} is full, so new evidence is dropped; make room for its Parquet files")]
+    #[error(
+        "the spool in {0} is full, so new evidence is dropped; make room for its Parquet files"
+    )]
     SpoolFull(PathBuf),
     #[error("{0} does not exist; give the folder that `whyidle record --out` wrote")]
     Missing(PathBuf),

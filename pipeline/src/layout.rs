@@ -59,7 +59,8 @@ impl Partition {
 
     /// The reverse of [`Self::folder`].
     pub fn parse(folder: &str) -> Option<Self> {
-        let [VERSION, table, date, cluster, host] = folder.split('/').collect::<Vec<_>>()[..] else {
+        let [VERSION, table, date, cluster, host] = folder.split('/').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let value = |part: &str, prefix| {

@@ -101,7 +101,7 @@ tables! {
     }
 
     /// A GPU's utilization over an interval. Intervals of one GPU never overlap; time that no row
-    /// covers was not observed.
+    /// covers was not observed. The first and last may reach outside the recording.
     GpuSample in gpu_samples, ordered by [gpu_uuid, ts], until end_ts {
         /// Start of the interval.
         ts: Timestamp,
@@ -217,7 +217,7 @@ tables! {
 
     /// The time that a thread spent in one way during one second. With `thread_spans`, this adds
     /// up to the thread's life.
-    ThreadSum in thread_sums, ordered by [thread, ts] {
+    ThreadSum in thread_sums, ordered by [thread, state, ended_by, waker, ts] {
         /// Start of the UTC second.
         ts: Timestamp,
         /// The row in `threads`.
@@ -237,6 +237,8 @@ tables! {
         waker: Option<i64>,
         /// The time.
         duration_us: i32,
+        /// How many such waits ended in this second. Kept only where there is a `token`.
+        waits: Option<i32>,
     }
 
     /// A long interval of a thread. An open one is written again as it grows. Of the rows with the

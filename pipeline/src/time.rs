@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 const DAY_US: i64 = 86_400_000_000;
 
 /// UTC microseconds since 1970. Spark cannot read nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Timestamp(pub i64);
 
 impl Timestamp {

@@ -73,9 +73,9 @@ impl Writer {
         self.backlog_bytes = 0;
         let mut outcome = Ok(());
         for path in spool::segments(&self.spool)? {
-            let is_own = path.file_name().is_some_and(|name| {
-                name.to_string_lossy().starts_with(&format!("{}-", self.name))
-            });
+            let is_own = path
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(&format!("{}-", self.name)));
             let Ok(file) = File::options().read(true).write(true).open(&path) else { continue };
             if file.try_lock().is_err() && !is_own {
                 continue;

@@ -45,7 +45,9 @@ fn platform() -> Result<Platform> {
             "osx-universal",
             "72b50268165284d321ec0263b39fafa9551379e72558e443d4b4f1eeb4f4042c",
         ),
-        (os, arch) => return Err(format!("no ready-made library is pinned for {os} on {arch}").into()),
+        (os, arch) => {
+            return Err(format!("no ready-made library is pinned for {os} on {arch}").into());
+        }
     };
     let library = if target.0 == "macos" { "libduckdb.dylib" } else { "libduckdb.so" };
     Ok(Platform { npm, release, library, sha256 })

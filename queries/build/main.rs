@@ -2,8 +2,8 @@
 
 mod fetch;
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-env-changed=DUCKDB_LIB_DIR");
@@ -16,12 +16,17 @@ fn main() {
     };
     match folder {
         Ok(folder) => {
+            let folders = [Some(folder.clone()), link_into_build(&folder)];
+            let rpath = folders.iter().flatten().map(|folder| folder.display().to_string());
+            let rpath = rpath.collect::<Vec<_>>();
             let folder = folder.display();
             // If the folder is cleaned away, this script runs again and fills it.
             println!("cargo::rerun-if-changed={folder}");
             println!("cargo::rustc-link-search=native={folder}");
-            println!("cargo::rustc-link-arg=-Wl,-rpath,{folder}");
-            println!("cargo::metadata=lib_dir={folder}");
+            for entry in &rpath {
+                println!("cargo::rustc-link-arg=-Wl,-rpath,{entry}");
+            }
+            println!("cargo::metadata=rpath={}", rpath.join(":"));
         }
         Err(why) => {
             let version = fetch::VERSION;
@@ -31,4 +36,15 @@ fn main() {
             println!("cargo::error=- compile it with `--features bundled` (90 CPU-minutes)");
         }
     }
+}
+
+/// A second way to the library, for a user who can reach the build's binaries but not the builder's
+/// home. It is relative to the binary, so that an installed one never looks in a dead build folder.
+fn link_into_build(folder: &Path) -> Option<PathBuf> {
+    let out = PathBuf::from(env::var_os("OUT_DIR")?);
+    let (library, link) = (folder.join("libduckdb.so"), out.join("libduckdb.so"));
+    let _ = fs::remove_file(&link);
+    fs::hard_link(&library, &link).or_else(|_| fs::copy(&library, &link).map(drop)).ok()?;
+    let binaries = out.ancestors().find(|path| path.ends_with("build"))?.parent()?;
+    Some(Path::new("$ORIGIN").join(out.strip_prefix(binaries).ok()?))
 }

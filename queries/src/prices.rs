@@ -29,9 +29,13 @@ pub(crate) struct Price {
 impl PriceList {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        let prices = match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        let prices = match File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        {
             Err(error) => Err(format!("{error}; give --prices a CSV file")),
-            Ok(size) if size as u64 > MAX_BYTES => Err("a price file may have at most 4 MiB".into()),
+            Ok(size) if size as u64 > MAX_BYTES => {
+                Err("a price file may have at most 4 MiB".into())
+            }
             Ok(_) => parse(&decode(&bytes)),
         };
         let path = path.to_owned();
@@ -66,7 +70,9 @@ fn parse(text: &str) -> Result<Vec<Price>, String> {
         }
         let at = |problem: String| format!("line {line}: {problem}");
         if cells.iter().skip(header.width).any(|cell| !cell.is_empty()) {
-            return Err(at("it has more cells than the header; quote a value that has a comma".into()));
+            return Err(at(
+                "it has more cells than the header; quote a value that has a comma".into()
+            ));
         }
         let cell = |index: usize| cells.get(index).map_or("", String::as_str);
         let (gpu_model, price) = (cell(header.model), cell(header.price));
@@ -93,7 +99,8 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (u32, Vec<String>)> {
     format.from_reader(text.as_bytes()).into_records().flatten().map(move |record| {
         // A record's position is before any blank lines that lead up to it.
         let (line, byte) = record.position().map_or((0, 0), |at| (at.line(), at.byte()));
-        let blank_lines = text.bytes().skip(byte as usize).take_while(|byte| *byte == b'\n').count();
+        let blank_lines =
+            text.bytes().skip(byte as usize).take_while(|byte| *byte == b'\n').count();
         let cells = record.iter().map(|cell| cell.trim().trim_matches('"').trim().to_owned());
         (line as u32 + blank_lines as u32, cells.collect())
     })
@@ -107,7 +114,8 @@ struct Header {
 
 impl Header {
     fn of(cells: &[String]) -> Option<Self> {
-        let letters = |cell: &String| cell.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
+        let letters =
+            |cell: &String| cell.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
         let column = |name| cells.iter().position(|cell| letters(cell) == name);
         let width = cells.iter().rposition(|cell| !cell.is_empty())? + 1;
         Some(Self { model: column("gpumodel")?, price: column("priceperhour")?, width })
@@ -127,13 +135,18 @@ fn parse_amount(text: &str, comma_is_decimal: bool) -> Result<f64, String> {
         (Some(comma), None)
             if !comma_is_decimal && digits.len() - comma == 4 && !digits.starts_with('0') =>
         {
-            return Err(format!("the comma in {text} could mark decimals or thousands; use a point"));
+            return Err(format!(
+                "the comma in {text} could mark decimals or thousands; use a point"
+            ));
         }
         (Some(_), _) => digits.replace('.', "").replace(',', "."),
         (None, _) => digits,
     };
-    let price = plain.parse().ok().filter(|price: &f64| price.is_finite() && price.is_sign_positive());
-    price.ok_or_else(|| format!("\"{text}\" is not a price; give a number of 0 or more, such as 3.67"))
+    let price =
+        plain.parse().ok().filter(|price: &f64| price.is_finite() && price.is_sign_positive());
+    price.ok_or_else(|| {
+        format!("\"{text}\" is not a price; give a number of 0 or more, such as 3.67")
+    })
 }
 
 #[cfg(test)]
@@ -148,7 +161,8 @@ mod tests {
     #[test]
     fn files_as_spreadsheets_save_them_give_the_same_prices() {
         let plain = "gpu_model,price_per_hour\nA100,3.67\nH100,1200.5\n";
-        let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> =
+            format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let files: [&[u8]; 6] = [
             plain.as_bytes(),
             &utf16,
@@ -173,7 +187,8 @@ mod tests {
             (",3", "gpu_model is empty"),
             ("A100,€3", "second currency"),
         ] {
-            let error = prices(format!("gpu_model,price_per_hour\nT4,$1\n\n{line}").as_bytes()).unwrap_err();
+            let error = prices(format!("gpu_model,price_per_hour\nT4,$1\n\n{line}").as_bytes())
+                .unwrap_err();
             assert!(error.starts_with("line 4: ") && error.contains(problem), "{error}");
         }
         assert!(prices(b"model,price\nA100,3").unwrap_err().contains("no header"));

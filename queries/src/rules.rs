@@ -33,7 +33,8 @@ pub const VIEWS: &[Script] =
     &scripts!("views": "timeline", "ledger", "runs", "gpu_metrics", "causes", "views");
 
 /// Needed only for the ledger, and they too see all the evidence.
-const HISTORY: &[Script] = &scripts!("whole": "spans", "known_wakers", "hidden_holders");
+const HISTORY: &[Script] =
+    &scripts!("whole": "spans", "known_wakers", "hidden_holders", "free_edges");
 
 /// Run once for each hour, which bounds their memory.
 const HOURLY: &[Script] = &scripts!(

@@ -43,7 +43,8 @@ impl Session {
         let catalog = Catalog::open(data, &request.filter, scratch.path())?;
         let connection = Connection::open_in_memory()?;
         rules::run(&connection, rules::SETUP)?;
-        connection.execute("SET temp_directory = ?", [scratch.path().join("spill").to_string_lossy()])?;
+        connection
+            .execute("SET temp_directory = ?", [scratch.path().join("spill").to_string_lossy()])?;
         let zone = request.time_zone.as_deref().unwrap_or("UTC");
         connection.execute("SET TimeZone = ?", [zone]).map_err(|_| Error::TimeZone(zone.into()))?;
 
@@ -61,7 +62,8 @@ impl Session {
         rules::run(&connection, rules::INVENTORY)?;
         rules::run(&connection, rules::VIEWS)?;
         let is_attributed = Cell::new(false);
-        let session = Self { connection, is_attributed, skipped: catalog.skipped, _scratch: scratch };
+        let session =
+            Self { connection, is_attributed, skipped: catalog.skipped, _scratch: scratch };
         session.check(data, request)?;
         Ok(session)
     }
@@ -83,7 +85,9 @@ impl Session {
             _ if !wanted => Err(whyidle_pipeline::Error::NothingMatches(path).into()),
             (.., Some((tie, list))) => Err(Error::Prices {
                 path: list.path.clone(),
-                problem: format!("{tie} different prices; keep one, or make their names more exact"),
+                problem: format!(
+                    "{tie} different prices; keep one, or make their names more exact"
+                ),
             }),
             _ => Ok(()),
         }

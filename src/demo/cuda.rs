@@ -38,7 +38,19 @@ impl Cuda {
         // SAFETY: as in `open`; the parameters outlive the call.
         unsafe {
             let launch = self.0.get::<Launch>(b"cuLaunchKernel")?;
-            check(launch(null_mut(), 1, 1, 1, 1, 1, 1, 0, null_mut(), parameters.as_mut_ptr(), null_mut()))?;
+            check(launch(
+                null_mut(),
+                1,
+                1,
+                1,
+                1,
+                1,
+                1,
+                0,
+                null_mut(),
+                parameters.as_mut_ptr(),
+                null_mut(),
+            ))?;
             check(self.0.get::<Synchronize>(b"cuCtxSynchronize")?())
         }
     }

@@ -58,7 +58,9 @@ pub enum Role {
 impl Role {
     pub fn play(self) -> Result<()> {
         match self {
-            Self::Train { bottleneck, server, scratch, cuda } => train(bottleneck, server, &scratch, &cuda),
+            Self::Train { bottleneck, server, scratch, cuda } => {
+                train(bottleneck, server, &scratch, &cuda)
+            }
             Self::Work { bottleneck, server, scratch } => work(bottleneck, server, &scratch),
         }
     }
@@ -91,9 +93,15 @@ fn work(bottleneck: Bottleneck, server: SocketAddr, scratch: &Path) -> Result<()
         let batch_started = Instant::now();
         while batch_started.elapsed() < BATCH_LENGTH {
             match bottleneck {
-                Bottleneck::RemoteLoader => remote.write_all(&[0]).and_then(|()| remote.read_exact(&mut [0]))?,
-                Bottleneck::JpegDecoder => drop(black_box((0..black_box(10_000_u64)).fold(1, |a, b| a ^ (a << 3) ^ b))),
-                Bottleneck::ShardWriter => shard.write_all_at(&[1; 1 << 16], 0).and_then(|()| shard.sync_all())?,
+                Bottleneck::RemoteLoader => {
+                    remote.write_all(&[0]).and_then(|()| remote.read_exact(&mut [0]))?
+                }
+                Bottleneck::JpegDecoder => {
+                    drop(black_box((0..black_box(10_000_u64)).fold(1, |a, b| a ^ (a << 3) ^ b)))
+                }
+                Bottleneck::ShardWriter => {
+                    shard.write_all_at(&[1; 1 << 16], 0).and_then(|()| shard.sync_all())?
+                }
             }
         }
         io::stdout().write_all(b"\n")?;

@@ -15,8 +15,8 @@ use tempfile::TempDir;
 use whyidle_agent::User;
 use whyidle_gpu_sim::{Config, Simulator};
 
-pub use self::jobs::Role;
 use self::jobs::Bottleneck;
+pub use self::jobs::Role;
 use crate::render::text::shell_word;
 use crate::selection::Selection;
 use crate::{render, report, say};
@@ -33,7 +33,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     // `/tmp` is often in memory, where a disk cannot be slow.
-    let scratch = TempDir::with_prefix_in("whyidle-", "/var/tmp").or_else(|_| TempDir::with_prefix("whyidle-"));
+    let scratch = TempDir::with_prefix_in("whyidle-", "/var/tmp")
+        .or_else(|_| TempDir::with_prefix("whyidle-"));
     let scratch = scratch.context("cannot make a temporary folder; set TMPDIR")?;
     let simulator = Simulator::install(scratch.path(), &Config::default())?;
     let data = match &args.out {
@@ -42,12 +43,19 @@ pub fn run(args: &Args) -> Result<()> {
     };
     // Fails now, where `record` would only warn.
     whyidle_pipeline::Writer::open(&whyidle_pipeline::Data::parse(&data)?, "demo")?.finish()?;
-    let server = server::start().context("cannot start the demo's server on the loopback interface")?;
+    let server =
+        server::start().context("cannot start the demo's server on the loopback interface")?;
     let program = std::env::current_exe()?;
 
-    say(&format!("the GPU is simulated, at an example price of {EXAMPLE_PRICE} an hour; the programs and the tracing are real"));
+    say(&format!(
+        "the GPU is simulated, at an example price of {EXAMPLE_PRICE} an hour; the programs and the tracing are real"
+    ));
     for (number, bottleneck) in (1..).zip(Bottleneck::ALL) {
-        say(&format!("recording job {number} of {}, {}", Bottleneck::ALL.len(), bottleneck.story()));
+        say(&format!(
+            "recording job {number} of {}, {}",
+            Bottleneck::ALL.len(),
+            bottleneck.story()
+        ));
         let mut record = Command::new(&program);
         record.args(["record", "--quiet", "--price", EXAMPLE_PRICE, "--out"]).arg(&data);
         record.arg("--nvml-lib").arg(simulator.nvml_path());
@@ -67,11 +75,18 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn show(selection: &Selection, program: &Path) -> Result<()> {
     let found = selection.open()?.report()?;
-    let screen = render::report::screen(&found, &jiff::tz::TimeZone::UTC, &report::next_command(&found, selection));
+    let screen = render::report::screen(
+        &found,
+        &jiff::tz::TimeZone::UTC,
+        &report::next_command(&found, selection),
+    );
     write!(io::stdout(), "\n{screen}")?;
     found.warnings.iter().for_each(|warning| say(warning));
     if !nix::unistd::geteuid().is_root() && !found.warnings.is_empty() {
-        say(&format!("to see the causes, run: sudo {} demo", shell_word(&program.to_string_lossy())));
+        say(&format!(
+            "to see the causes, run: sudo {} demo",
+            shell_word(&program.to_string_lossy())
+        ));
     }
     Ok(())
 }

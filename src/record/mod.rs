@@ -58,7 +58,8 @@ pub struct Args {
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("a label is KEY=VALUE, such as team=vision")
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or("a label is KEY=VALUE, such as team=vision")
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
@@ -76,8 +77,10 @@ pub fn run(args: &Args) -> ! {
     signals::survive_file_size_limit();
     let host = args.host.clone().unwrap_or_else(host_name);
     let prepared = catch_unwind(AssertUnwindSafe(|| prepare(args, &host, user.clone())));
-    let recorder = prepared.unwrap_or_else(|_| Err(anyhow!("the recorder crashed; please report this")));
-    let recorder = recorder.inspect_err(|error| say(&format!("the command runs unrecorded: {error:#}")));
+    let recorder =
+        prepared.unwrap_or_else(|_| Err(anyhow!("the recorder crashed; please report this")));
+    let recorder =
+        recorder.inspect_err(|error| say(&format!("the command runs unrecorded: {error:#}")));
 
     let relay = Relay::install();
     let spawned = match recorder {
@@ -103,7 +106,8 @@ fn host_name() -> String {
 }
 
 fn prepare(args: &Args, host: &str, user: Option<User>) -> Result<Recorder> {
-    let mut nvml_process = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
+    let mut nvml_process =
+        Command::new(std::env::current_exe().context("cannot find this program's own file")?);
     nvml_process.args([NVML_SUBCOMMAND, "--"]).args(&args.nvml_lib);
     Recorder::prepare(Options {
         data: Data::parse(&args.out)?,
@@ -121,7 +125,9 @@ fn prepare(args: &Args, host: &str, user: Option<User>) -> Result<Recorder> {
 fn refuse(args: &Args, error: &io::Error, under_sudo: bool) -> ! {
     let is_missing = error.kind() == io::ErrorKind::NotFound;
     let advice = match (is_missing, under_sudo) {
-        (true, true) => "sudo resets PATH, so give the full path or use `sudo -E env PATH=\"$PATH\" whyidle ...`",
+        (true, true) => {
+            "sudo resets PATH, so give the full path or use `sudo -E env PATH=\"$PATH\" whyidle ...`"
+        }
         (true, false) => "check its name and your PATH",
         (false, _) => "check that it is a program which you may run",
     };
@@ -141,19 +147,27 @@ fn summarize(args: &Args, host: String, recorded: Recorded) {
         ..shown.clone()
     };
     let (sender, summary) = mpsc::channel();
-    let _ = thread::Builder::new().spawn(move || {
-        sender.send(read.open().and_then(|session| Ok(session.report()?)))
-    });
+    let _ = thread::Builder::new()
+        .spawn(move || sender.send(read.open().and_then(|session| Ok(session.report()?))));
     match summary.recv_timeout(SUMMARY_PATIENCE) {
         Ok(Ok(found)) => {
             let next = report::next_command(&found, &shown);
             let screen = render::report::screen(&found, &jiff::tz::TimeZone::UTC, &next);
             let _ = write!(io::stderr(), "\n{screen}");
         }
-        Ok(Err(error)) if matches!(error.downcast_ref(), Some(whyidle_queries::Error::RunUsedNoGpu { .. })) => {
-            say(&format!("the command was not seen using a GPU; `{report_command}` shows all of this host's"));
+        Ok(Err(error))
+            if matches!(
+                error.downcast_ref(),
+                Some(whyidle_queries::Error::RunUsedNoGpu { .. })
+            ) =>
+        {
+            say(&format!(
+                "the command was not seen using a GPU; `{report_command}` shows all of this host's"
+            ));
         }
         Ok(Err(error)) => say(&format!("recorded, but there is no summary: {error:#}")),
-        Err(_) => say(&format!("recorded; for the summary, run `whyidle report {}`", shown.flags())),
+        Err(_) => {
+            say(&format!("recorded; for the summary, run `whyidle report {}`", shown.flags()))
+        }
     }
 }

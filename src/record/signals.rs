@@ -41,7 +41,8 @@ impl Relay {
 /// The terminal sends its signals to the command too, and a second Ctrl-C often means "skip the
 /// checkpoint". A hang-up goes to the session's leader alone.
 fn is_ours_alone(signal: &libc::siginfo_t) -> bool {
-    let from_terminal = signal.si_code == libc::SI_KERNEL && !matches!(signal.si_signo, SIGHUP | SIGALRM);
+    let from_terminal =
+        signal.si_code == libc::SI_KERNEL && !matches!(signal.si_signo, SIGHUP | SIGALRM);
     signal.si_signo != SIGCHLD && !from_terminal
 }
 
@@ -75,7 +76,8 @@ impl Exit {
     /// Lets the user cut the summary short.
     pub fn on_any_signal(self) {
         if let Ok(mut signals) = Signals::new(heeded(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM])) {
-            let _ = thread::Builder::new().spawn(move || signals.forever().next().map(|_| self.now()));
+            let _ =
+                thread::Builder::new().spawn(move || signals.forever().next().map(|_| self.now()));
         }
     }
 

@@ -29,14 +29,18 @@ pub enum Cell {
 
 impl Cell {
     pub fn of(array: &dyn Array, row: usize, zone: &TimeZone) -> Result<Self> {
-        let all = |items: &ArrayRef| (0..items.len()).map(|index| Self::of(items, index, zone)).collect::<Result<Vec<_>>>();
+        let all = |items: &ArrayRef| {
+            (0..items.len()).map(|index| Self::of(items, index, zone)).collect::<Result<Vec<_>>>()
+        };
         Ok(match array.data_type() {
             DataType::Null => Self::Null,
             _ if array.is_null(row) => Self::Null,
             DataType::Boolean => Self::Bool(array.as_boolean().value(row)),
             DataType::Float64 => Self::Float(array.as_primitive::<Float64Type>().value(row)),
             // By way of its shortest spelling, or 0.1 would come out as 0.10000000149.
-            DataType::Float32 => Self::Float(array.as_primitive::<Float32Type>().value(row).to_string().parse()?),
+            DataType::Float32 => {
+                Self::Float(array.as_primitive::<Float32Type>().value(row).to_string().parse()?)
+            }
             kind if kind.is_numeric() => Self::Exact(array_value_to_string(array, row)?),
             DataType::Timestamp(unit, zoned) => {
                 let ticks = arrow_cast::cast(&array.slice(row, 1), &DataType::Int64)?;
@@ -54,7 +58,9 @@ impl Cell {
             }
             DataType::Struct(fields) => {
                 let members = fields.iter().zip(array.as_struct().columns());
-                let members = members.map(|(field, column)| Ok((field.name().clone(), Self::of(column, row, zone)?)));
+                let members = members.map(|(field, column)| {
+                    Ok((field.name().clone(), Self::of(column, row, zone)?))
+                });
                 Self::Object(members.collect::<Result<_>>()?)
             }
             _ => Self::Text(array_value_to_string(array, row)?),
@@ -93,10 +99,14 @@ impl Serialize for Cell {
             Self::Null => json.serialize_none(),
             Self::Bool(value) => json.serialize_bool(*value),
             Self::Float(value) => json.serialize_f64(*value),
-            Self::Exact(digits) => RawValue::from_string(digits.clone()).map_err(S::Error::custom)?.serialize(json),
+            Self::Exact(digits) => {
+                RawValue::from_string(digits.clone()).map_err(S::Error::custom)?.serialize(json)
+            }
             Self::Text(text) | Self::Formatted(text) => json.serialize_str(text),
             Self::List(items) => json.collect_seq(items),
-            Self::Object(members) => json.collect_map(members.iter().map(|(name, cell)| (name, cell))),
+            Self::Object(members) => {
+                json.collect_map(members.iter().map(|(name, cell)| (name, cell)))
+            }
         }
     }
 }

@@ -29,7 +29,8 @@ fn heading(report: &Report, zone: &TimeZone) -> Vec<String> {
         Some(gpu) if totals.hosts == 1 => gpu.host.clone(),
         _ => format!("{} hosts", totals.hosts),
     };
-    let [start, end] = [totals.start_us, totals.end_us].map(|us| Timestamp(us).to_jiff().to_zoned_datetime(zone.clone()));
+    let [start, end] = [totals.start_us, totals.end_us]
+        .map(|us| Timestamp(us).to_jiff().to_zoned_datetime(zone.clone()));
     let end = end.strftime(if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" });
     let scope = format!("{what} on {place}, {} to {end}", start.strftime("%F %T"));
     let mut lines = vec![verdict(totals), printable(&scope).into()];
@@ -88,7 +89,8 @@ fn bar(share: f64) -> String {
 
 fn findings(report: &Report) -> Vec<String> {
     let lines = (1..).zip(&report.findings).flat_map(|(rank, finding)| {
-        let title = printable(&format!("{rank}. {}", finding_title(finding, &report.totals))).into();
+        let title =
+            printable(&format!("{rank}. {}", finding_title(finding, &report.totals))).into();
         let text = format!("{}. {}", capitalized(&finding.meaning), finding.advice);
         [vec![title], wrapped(&text, "   ")].concat()
     });
@@ -104,7 +106,8 @@ fn finding_title(finding: &Finding, totals: &Totals) -> String {
         title += &format!(", {} of idle time", percent(finding.gpu_seconds / totals.idle_seconds));
     }
     title.extend(finding.cost.map(|cost| format!(", cost {}", amount(cost))));
-    if finding.confidence != "high" && !["unknown", "unobserved"].contains(&finding.cause.as_str()) {
+    if finding.confidence != "high" && !["unknown", "unobserved"].contains(&finding.cause.as_str())
+    {
         title += &format!(" ({} confidence)", finding.confidence);
     }
     title
@@ -119,7 +122,8 @@ fn gpus(report: &Report) -> Vec<String> {
     if report.gpus.len() < 2 {
         return Vec::new();
     }
-    let mut rows = vec![["HOST", "GPU", "MODEL", "TIME", "BUSY", "IDLE"].map(String::from).to_vec()];
+    let mut rows =
+        vec![["HOST", "GPU", "MODEL", "TIME", "BUSY", "IDLE"].map(String::from).to_vec()];
     rows.extend(report.gpus.iter().take(GPUS_SHOWN).map(|gpu| {
         vec![
             gpu.host.clone(),

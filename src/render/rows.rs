@@ -30,7 +30,11 @@ pub fn write(answer: &Answer, format: Format, zone: &TimeZone, out: &mut impl Wr
 pub fn write_listing(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result<()> {
     for row in rows(answer, zone) {
         for (index, cell) in row?.iter().enumerate() {
-            writeln!(out, "{}", wrapped(&cell.plain(), if index == 0 { "" } else { "    " }).join("\n"))?;
+            writeln!(
+                out,
+                "{}",
+                wrapped(&cell.plain(), if index == 0 { "" } else { "    " }).join("\n")
+            )?;
         }
     }
     Ok(())
@@ -42,7 +46,8 @@ fn names(answer: &Answer) -> impl Iterator<Item = String> {
 
 fn rows(answer: &Answer, zone: &TimeZone) -> impl Iterator<Item = Result<Vec<Cell>>> {
     answer.batches.iter().flat_map(move |batch| {
-        let cells = move |row| batch.columns().iter().map(|column| Cell::of(column, row, zone)).collect();
+        let cells =
+            move |row| batch.columns().iter().map(|column| Cell::of(column, row, zone)).collect();
         (0..batch.num_rows()).map(cells)
     })
 }
@@ -61,7 +66,8 @@ fn write_table(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result
         table.push(row?.iter().map(show).collect());
     }
     let fields = answer.schema.fields().iter().enumerate();
-    let numeric: Vec<_> = fields.filter(|(_, f)| f.data_type().is_numeric()).map(|(index, _)| index).collect();
+    let numeric: Vec<_> =
+        fields.filter(|(_, f)| f.data_type().is_numeric()).map(|(index, _)| index).collect();
     for line in columns(&table, &numeric) {
         writeln!(out, "{line}")?;
     }
@@ -75,7 +81,11 @@ fn write_csv(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result<(
     let on_terminal = io::stdout().is_terminal();
     // A spreadsheet would run text that begins like a formula.
     let inert = |text: String| {
-        let text = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text };
+        let text = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+            format!("'{text}")
+        } else {
+            text
+        };
         if on_terminal { printable(&text).into() } else { text }
     };
     let show = |cell: Cell| match cell {

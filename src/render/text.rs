@@ -10,7 +10,8 @@ const SCREEN_WIDTH: usize = 100;
 
 /// Spells out whatever a terminal would obey: control characters and changes of direction.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_active) {
         return text.into();
     }
@@ -57,13 +58,20 @@ pub fn iso_time(time: Timestamp, zone: &TimeZone) -> String {
 
 /// Lines up cells. The columns in `numeric` are set to the right.
 pub fn columns(rows: &[Vec<String>], numeric: &[usize]) -> Vec<String> {
-    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-    let width_of = |index| rows.iter().filter_map(|row| row.get(index)).map(|cell: &Cow<str>| cell.width()).max();
+    let rows: Vec<Vec<_>> =
+        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let width_of = |index| {
+        rows.iter().filter_map(|row| row.get(index)).map(|cell: &Cow<str>| cell.width()).max()
+    };
     let widths: Vec<usize> = (0..).map_while(width_of).collect();
     let line = |row: &Vec<Cow<str>>| {
         let cells = row.iter().zip(&widths).enumerate().map(|(index, (cell, width))| {
             let padding = " ".repeat(width - cell.width());
-            if numeric.contains(&index) { format!("{padding}{cell}") } else { format!("{cell}{padding}") }
+            if numeric.contains(&index) {
+                format!("{padding}{cell}")
+            } else {
+                format!("{cell}{padding}")
+            }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
@@ -75,7 +83,9 @@ pub fn wrapped(text: &str, indent: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in printable(text).split(' ') {
         match lines.last_mut() {
-            Some(line) if line.width() + word.width() < SCREEN_WIDTH => *line += &format!(" {word}"),
+            Some(line) if line.width() + word.width() < SCREEN_WIDTH => {
+                *line += &format!(" {word}")
+            }
             _ => lines.push(format!("{indent}{word}")),
         }
     }
@@ -95,8 +105,14 @@ mod tests {
 
     #[test]
     fn small_figures_do_not_vanish() {
-        assert_eq!([0.0, 0.00512, 0.051, 1234.5].map(amount), ["0.00", "0.0051", "0.051", "1234.50"]);
-        assert_eq!([0.0, 0.001, 0.5, 0.999, 1.0].map(percent), ["0%", "<1%", "50%", ">99%", "100%"]);
+        assert_eq!(
+            [0.0, 0.00512, 0.051, 1234.5].map(amount),
+            ["0.00", "0.0051", "0.051", "1234.50"]
+        );
+        assert_eq!(
+            [0.0, 0.001, 0.5, 0.999, 1.0].map(percent),
+            ["0%", "<1%", "50%", ">99%", "100%"]
+        );
     }
 
     #[test]

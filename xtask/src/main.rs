@@ -18,7 +18,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Install what the tests and linters need (PyTorch, pyarrow, nvidia-ml-py, ruff, mypy)
+    /// Install what the tests and linters need (PyTorch, pyarrow, nvidia-ml-py, ruff)
     Setup,
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::run;
 
 const CONDA_PACKAGES: &[&str] = &["python=3.12", "pytorch-cpu", "numpy", "pyarrow", "pip"];
-const PIP_PACKAGES: &[&str] = &["nvidia-ml-py", "ruff", "mypy"];
+const PIP_PACKAGES: &[&str] = &["nvidia-ml-py", "ruff"];
 
 /// Installs the Python that the tests look for, and prints its `bin` folder.
 pub fn test_tools() -> Result<()> {

@@ -1,6 +1,6 @@
 //! Short intervals are summed per window; one that crosses a window goes out as a span.
 
-use whyidle_agent_ebpf::{Activity, Span, SumKey, Thread, WINDOW_NS};
+use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, SumKey, Thread, WINDOW_NS};
 
 use crate::maps::{SUMS, send, setting};
 
@@ -17,7 +17,8 @@ pub fn close_interval(thread: &mut Thread, end_ns: u64) {
         return;
     }
     let window = window_of(start_ns);
-    if window == window_of(end_ns) && add(thread.id, window, &thread.activity, end_ns - start_ns) {
+    let amount = ONE_INTERVAL + end_ns - start_ns;
+    if window == window_of(end_ns) && add(thread.id, window, &thread.activity, amount) {
         thread.since_ns = end_ns;
     } else {
         send_span(thread, end_ns);

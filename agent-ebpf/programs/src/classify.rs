@@ -31,7 +31,9 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
             wait.state = State::EPOLL;
             thread.epoll = read(file_of(task, first as u32), at!(file_private));
         }
-        Call::FUTEX if landmarks(thread.process).is_some_and(|l| within(l.python_runtime, first)) => {
+        Call::FUTEX
+            if landmarks(thread.process).is_some_and(|l| within(l.python_runtime, first)) =>
+        {
             wait.state = State::GIL;
         }
         Call::FUTEX => {

@@ -13,6 +13,7 @@ const SOCKET: u16 = 0o140_000;
 const ANON_INODE_MAGIC: u64 = 0x0904_1934;
 const PIDFS_MAGIC: u64 = 0x5049_4446;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const RAMFS_MAGIC: u64 = 0x8584_58f6;
 const PROC_MAGIC: u64 = 0x9fa0;
 const SYSFS_MAGIC: u64 = 0x6265_6572;
 
@@ -20,7 +21,7 @@ const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 
-const NVIDIA_MAJOR: u64 = 195;
+const NVIDIA_MAJOR: u32 = 195;
 const MINOR_BITS: u32 = 20;
 
 /// The `struct file` behind a descriptor, or 0.
@@ -46,7 +47,7 @@ pub fn describe(file: u64, wait: &mut Activity) {
             wait.state = State::PIPE;
             wait.resource[0] = token(read(inode, at!(inode_number)));
         }
-        CHARACTER_DEVICE => match u64::from(read::<u32>(inode, at!(inode_device)) >> MINOR_BITS) {
+        CHARACTER_DEVICE => match read::<u32>(inode, at!(inode_device)) >> MINOR_BITS {
             4 | 5 | 136..=143 => wait.state = State::TERMINAL,
             major if major == NVIDIA_MAJOR || major == setting!(uvm_major) => {
                 wait.state = State::GPU_DEVICE;
@@ -68,7 +69,7 @@ pub fn describe(file: u64, wait: &mut Activity) {
 /// Memory with a file's interface is not storage. A DataLoader passes every batch through tmpfs.
 #[inline(always)]
 pub fn is_in_memory(magic: u64) -> bool {
-    matches!(magic, TMPFS_MAGIC | PROC_MAGIC | SYSFS_MAGIC)
+    matches!(magic, TMPFS_MAGIC | RAMFS_MAGIC | PROC_MAGIC | SYSFS_MAGIC)
 }
 
 /// Sets the resource to the device and id of a `vfsmount`.

@@ -8,9 +8,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use whyidle_agent_ebpf::{Activity, Life, State, Thread, loss};
 
 use crate::kernel::{Task, now_ns, read};
-use crate::maps::{
-    LANDMARKS, SPAWNER, THREADS, at, count_loss, landmarks, send, setting, traced,
-};
+use crate::maps::{LANDMARKS, SPAWNER, THREADS, at, count_loss, landmarks, send, setting, traced};
 
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
@@ -56,7 +54,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> i32 {
     announce(task, thread, Life::EXECUTED, now_ns(), 0);
     // A thread other than the first takes over the process's id when it calls exec.
     if task.tid() != old_tid {
-        let _ = THREADS.insert(task.tid(), &*thread, 0);
+        let _ = THREADS.insert(task.tid(), thread as &Thread, 0);
         let _ = THREADS.remove(old_tid);
     }
     0

@@ -4,7 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_stack;
 use aya_ebpf::macros::{btf_tracepoint, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
-use whyidle_agent_ebpf::{Activity, Call, State, loss};
+use whyidle_agent_ebpf::{Activity, Call, ONE_INTERVAL, State, loss};
 
 use crate::account::{add, window_of};
 use crate::classify::{describe_path_walk, in_cuda, in_file_fault};
@@ -37,7 +37,7 @@ pub fn cpu_sample(context: PerfEventContext) -> u32 {
     }
     sample.sampled = 1;
     sample.in_cuda = in_cuda(registers, thread.process).into();
-    if !add(thread.id, window_of(now_ns()), &sample, 1) {
+    if !add(thread.id, window_of(now_ns()), &sample, ONE_INTERVAL) {
         count_loss(loss::EVENTS);
     }
     0

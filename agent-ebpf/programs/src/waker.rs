@@ -2,14 +2,14 @@
 
 use whyidle_agent_ebpf::{ABSENT, Activity, Call, EndedBy, State, Thread};
 
-use crate::account::{close_interval, send_span, window_of};
+use crate::account::{close_interval, send_span};
 use crate::files::{describe, file_of};
 use crate::kernel::{Task, call_class, current_tid, read};
 use crate::maps::{at, setting, traced};
 
 const SERVING_SOFTIRQ: u32 = 0x100;
-const HARDIRQ_OR_NMI: u32 = 0x00ff_0000;
 const PF_KTHREAD: u32 = 0x0020_0000;
+const LONG_WAIT_NS: u64 = 5_000_000;
 const CREATORS_FOLLOWED: usize = 4;
 
 /// Closes the wait of `thread`, which the current context is waking.
@@ -24,7 +24,7 @@ pub fn end_wait(task: Task, thread: &mut Thread, now_ns: u64) {
     let in_softirq = context & SERVING_SOFTIRQ != 0;
     thread.activity.ended_by = if is_cut_short(task, thread, now_ns) {
         EndedBy::SIGNAL
-    } else if context & HARDIRQ_OR_NMI != 0 {
+    } else if context & setting!(hardirq_mask) != 0 {
         EndedBy::INTERRUPT
     } else if let Some(waker) = waker.filter(|_| !in_softirq || is_sending(current)) {
         thread.activity.ended_by = EndedBy::THREAD;
@@ -66,7 +66,7 @@ fn is_sending(current: Task) -> bool {
 #[inline(always)]
 fn is_cut_short(task: Task, thread: &Thread, now_ns: u64) -> bool {
     let state = thread.activity.state;
-    if state == State::SIGNAL || window_of(thread.since_ns) == window_of(now_ns) {
+    if state == State::SIGNAL || now_ns < thread.since_ns + LONG_WAIT_NS {
         return false;
     }
     const SIGCHLD: u64 = 1 << (17 - 1);

@@ -23,8 +23,9 @@ impl NvmlProcess {
         let (sender, messages) = mpsc::channel();
         let process = Self { child: Some(child), messages };
         thread::Builder::new().name("whyidle-nvml".into()).spawn(move || {
-            let parsed = lines.map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok());
-            parsed.map(|message| sender.send(message)).all(|sent| sent.is_ok())
+            let mut parsed =
+                lines.map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok());
+            parsed.all(|message| sender.send(message).is_ok())
         })?;
         Ok(process)
     }

@@ -43,7 +43,15 @@ impl<'nvml> Reader<'nvml> {
             ..Gpu::default()
         };
         let utilization = Utilization::default();
-        Ok(Self { nvml, device, gpu, utilization, sample_cursor: 0, use_cursor: None, discarded: 0 })
+        Ok(Self {
+            nvml,
+            device,
+            gpu,
+            utilization,
+            sample_cursor: 0,
+            use_cursor: None,
+            discarded: 0,
+        })
     }
 
     pub fn take_point(&mut self) {

@@ -8,9 +8,15 @@ pub enum Message {
     /// NVML cannot be used at all. The process ends.
     Failed(String),
     /// Sent once. `problems` has a sentence for each GPU that could not be opened.
-    Devices { gpus: Vec<Gpu>, problems: Vec<String> },
+    Devices {
+        gpus: Vec<Gpu>,
+        problems: Vec<String>,
+    },
     Poll(Poll),
-    Utilization { gpu_uuid: String, intervals: Vec<Interval> },
+    Utilization {
+        gpu_uuid: String,
+        intervals: Vec<Interval>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

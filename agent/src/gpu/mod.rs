@@ -91,7 +91,9 @@ impl GpuSource {
                 Err(TryRecvError::Disconnected) => self.restart(),
                 Err(TryRecvError::Empty) => {
                     if self.last_heard.take_if(|heard| heard.elapsed() > HUNG_AFTER).is_some() {
-                        self.report("NVML does not answer, so GPU time is unobserved for now".into());
+                        self.report(
+                            "NVML does not answer, so GPU time is unobserved for now".into(),
+                        );
                     }
                     return;
                 }
@@ -105,7 +107,8 @@ impl GpuSource {
         for poll in self.new_polls.drain(..) {
             let pids = poll.holders.iter().map(|holder| holder.pid);
             let pids = pids.chain(poll.uses.iter().map(|used| used.pid));
-            let numbers: HashMap<_, _> = pids.map(|pid| (pid, census.holder(pid, poll.at_ns))).collect();
+            let numbers: HashMap<_, _> =
+                pids.map(|pid| (pid, census.holder(pid, poll.at_ns))).collect();
             seen.extend(numbers.keys());
             self.polls.push((poll, numbers));
         }
@@ -118,10 +121,12 @@ impl GpuSource {
         process.close();
         let deadline = Instant::now() + FINISH_PATIENCE;
         loop {
-            match process.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            match process.messages.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            {
                 Ok(message) => self.accept(message),
                 Err(RecvTimeoutError::Timeout) if self.last_heard.is_some() => {
-                    return self.report("NVML does not answer, so some GPU time is unobserved".into());
+                    return self
+                        .report("NVML does not answer, so some GPU time is unobserved".into());
                 }
                 Err(_) => return,
             }
@@ -165,7 +170,8 @@ impl GpuSource {
         if std::mem::take(&mut self.gpus_are_unwritten) || flush.repeat {
             evidence.add(flush.stamp(self.gpus.values().cloned(), |row| &mut row.ts));
         }
-        evidence.add(self.problems.drain(..).map(|problem| flush.event("nvml_problem", problem, 1)));
+        evidence
+            .add(self.problems.drain(..).map(|problem| flush.event("nvml_problem", problem, 1)));
         self.flush_intervals(flush, evidence);
         self.flush_polls(flush, evidence);
     }
@@ -173,7 +179,7 @@ impl GpuSource {
     fn flush_intervals(&mut self, flush: &Flush, evidence: &mut Evidence) {
         evidence.add(self.intervals.drain(..).filter_map(|(gpu_uuid, interval)| {
             let written_ns = self.written_ns.entry(gpu_uuid.clone()).or_default();
-            let ts = flush.clock.utc(interval.start_ns.max(*written_ns).max(flush.start_ns));
+            let ts = flush.clock.utc(interval.start_ns.max(*written_ns));
             *written_ns = interval.end_ns.max(*written_ns);
             let reading = interval.reading.as_ref().ok();
             let row = GpuSample {
@@ -185,7 +191,7 @@ impl GpuSource {
                 method: if interval.from_ring { "ring" } else { "point" }.into(),
                 missing: interval.reading.err(),
             };
-            (row.ts < row.end_ts).then_some(row)
+            (row.ts < row.end_ts && interval.end_ns > flush.start_ns).then_some(row)
         }));
     }
 
@@ -213,6 +219,8 @@ impl GpuSource {
         }
         evidence.add(states).add(holders).add(uses);
         let detail = || "NVML gave samples that made no sense, which were left out".into();
-        evidence.add((discarded > 0).then(|| flush.event("nvml_samples_discarded", detail(), discarded)));
+        evidence.add(
+            (discarded > 0).then(|| flush.event("nvml_samples_discarded", detail(), discarded)),
+        );
     }
 }

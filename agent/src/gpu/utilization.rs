@@ -53,11 +53,17 @@ impl Utilization {
         let is_quiet = !reading.as_ref().is_ok_and(|reading| reading.busy_percent > 0);
         let start_ns = match self.last_point.replace((end_ns, reading.clone())) {
             Some((last_ns, _)) if end_ns - last_ns <= DENSE_NS => last_ns,
-            Some((last_ns, last)) if end_ns - last_ns <= SPARSE_NS && is_quiet && last == reading => last_ns,
+            Some((last_ns, last))
+                if end_ns - last_ns <= SPARSE_NS && is_quiet && last == reading =>
+            {
+                last_ns
+            }
             _ => end_ns.saturating_sub(USUAL_PERIOD_NS),
         };
         match self.points.back_mut() {
-            Some(last) if last.end_ns == start_ns && last.reading == reading => last.end_ns = end_ns,
+            Some(last) if last.end_ns == start_ns && last.reading == reading => {
+                last.end_ns = end_ns
+            }
             _ => self.points.push_back(Interval { start_ns, end_ns, reading, from_ring: false }),
         }
     }
@@ -134,7 +140,8 @@ mod tests {
 
     impl Driver {
         fn reading(&self, end_ms: u64) -> Reading {
-            let busy_ms = (end_ms - self.period_ms..end_ms).filter(|ms| (self.is_busy)(*ms)).count();
+            let busy_ms =
+                (end_ms - self.period_ms..end_ms).filter(|ms| (self.is_busy)(*ms)).count();
             let busy_percent = (busy_ms as u64 * 100 / self.period_ms) as i32;
             Reading { busy_percent, memory_busy_percent: None }
         }
@@ -145,14 +152,17 @@ mod tests {
             let (mut intervals, mut cursor_ms) = (Vec::new(), 0);
             for now_ms in (START_MS..START_MS + 63_000).step_by(100) {
                 let is_poll = now_ms % 1000 == 0;
-                if self.paused_ms.contains(&(now_ms - START_MS)) || !(is_poll || series.relies_on_points()) {
+                if self.paused_ms.contains(&(now_ms - START_MS))
+                    || !(is_poll || series.relies_on_points())
+                {
                     continue;
                 }
                 let newest_ms = now_ms - now_ms % self.period_ms;
                 series.add_point(now_ms * MS, Ok(self.reading(newest_ms)));
                 if is_poll {
                     let ring = (0..72).map(|age| newest_ms - age * self.period_ms);
-                    let new = ring.filter(|ms| *ms > cursor_ms).map(|ms| (ms * MS, self.reading(ms)));
+                    let new =
+                        ring.filter(|ms| *ms > cursor_ms).map(|ms| (ms * MS, self.reading(ms)));
                     let kept = new.filter(|(_, reading)| (self.ring_keeps)(reading.busy_percent));
                     intervals.extend(series.add_samples(now_ms * MS, kept.collect()));
                     cursor_ms = newest_ms;
@@ -169,7 +179,12 @@ mod tests {
     }
 
     fn alternating() -> Driver {
-        Driver { period_ms: 200, is_busy: |ms| ms % 2000 < 1000, ring_keeps: |_| true, paused_ms: 0..0 }
+        Driver {
+            period_ms: 200,
+            is_busy: |ms| ms % 2000 < 1000,
+            ring_keeps: |_| true,
+            paused_ms: 0..0,
+        }
     }
 
     #[test]

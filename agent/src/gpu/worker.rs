@@ -34,7 +34,8 @@ pub fn serve_nvml(library: Option<&Path>) -> io::Result<()> {
     nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
 
     // To the loader, a name without a slash means a search; a user means the file beside them.
-    let given = library.map(|path| if path.is_file() { Path::new(".").join(path) } else { path.into() });
+    let given =
+        library.map(|path| if path.is_file() { Path::new(".").join(path) } else { path.into() });
     let path = given.as_deref().unwrap_or(Path::new(LIBRARY));
     let opened = Nvml::builder().lib_path(path.as_os_str()).init();
     match opened.and_then(|nvml| Ok((nvml.device_count()?, nvml))) {
@@ -67,7 +68,8 @@ fn serve(nvml: &Nvml, count: u32, out: &mut Output) -> io::Result<()> {
     loop {
         readers.iter_mut().for_each(Reader::take_point);
         if Instant::now() >= next_poll {
-            next_poll = Instant::now() + if started.elapsed() < EARLY { EARLY_POLL_EVERY } else { POLL_EVERY };
+            next_poll = Instant::now()
+                + if started.elapsed() < EARLY { EARLY_POLL_EVERY } else { POLL_EVERY };
             for reader in &mut readers {
                 out.send([samples(reader), Message::Poll(reader.poll())])?;
             }
@@ -139,7 +141,9 @@ fn explain(error: &NvmlError, given: Option<&Path>) -> String {
             return format!("{name} is not NVML; give --nvml-lib the driver's {LIBRARY}");
         }
         NvmlError::DriverNotLoaded => "load it with `sudo modprobe nvidia`",
-        NvmlError::LibRmVersionMismatch => "the driver was upgraded while loaded, so reboot or reload it",
+        NvmlError::LibRmVersionMismatch => {
+            "the driver was upgraded while loaded, so reboot or reload it"
+        }
         NvmlError::NoPermission => "give this user access to /dev/nvidia*",
         NvmlError::Unknown => "in a container, check that it still has access to /dev/nvidia*",
         _ => "check that `nvidia-smi` works",

@@ -12,7 +12,9 @@ pub struct KernelTypes(Btf);
 
 impl KernelTypes {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        Btf::from_bytes(bytes).map(Self).map_err(|error| Error::Unsupported(format!("{PATH}: {error}")))
+        Btf::from_bytes(bytes)
+            .map(Self)
+            .map_err(|error| Error::Unsupported(format!("{PATH}: {error}")))
     }
 
     pub fn layout(&self) -> Result<Layout, Error> {
@@ -30,10 +32,19 @@ impl KernelTypes {
         if layout.task_preempt_count != ABSENT {
             return Ok(0);
         }
-        let in_struct = || Some(self.per_cpu("pcpu_hot")? + self.bit_offset("pcpu_hot.preempt_count")? / 8);
+        let in_struct =
+            || Some(self.per_cpu("pcpu_hot")? + self.bit_offset("pcpu_hot.preempt_count")? / 8);
         let count = self.per_cpu("__preempt_count").or_else(in_struct);
-        let (count, queue) = count.zip(self.per_cpu("runqueues")).ok_or_else(|| missing("per-CPU variables"))?;
+        let (count, queue) =
+            count.zip(self.per_cpu("runqueues")).ok_or_else(|| missing("per-CPU variables"))?;
         Ok(i64::from(count) - i64::from(queue))
+    }
+
+    /// Kernels that count nested `local_interrupt_disable` calls keep that count where the others
+    /// have their interrupt bits.
+    pub fn hardirq_mask(&self) -> u32 {
+        let has_moved = self.named("local_interrupt_disable_state").next().is_some();
+        if has_moved { 0x7f00_0000 } else { 0x00ff_0000 }
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
@@ -100,7 +111,11 @@ impl KernelTypes {
         self.0.chained_type_iter(item).find(|found| {
             !matches!(
                 found,
-                Type::Typedef(_) | Type::Const(_) | Type::Volatile(_) | Type::Restrict(_) | Type::TypeTag(_)
+                Type::Typedef(_)
+                    | Type::Const(_)
+                    | Type::Volatile(_)
+                    | Type::Restrict(_)
+                    | Type::TypeTag(_)
             )
         })
     }

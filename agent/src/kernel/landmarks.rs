@@ -14,6 +14,9 @@ use crate::clock::MILLISECOND_NS;
 /// and once more when it first holds a GPU.
 const AGES_MS: [u64; 5] = [50, 300, 1_000, 3_000, 10_000];
 
+/// Device and inode.
+type FileId = ((i32, i32), u64);
+
 struct Subject {
     pid: i32,
     started_ns: u64,
@@ -25,8 +28,8 @@ struct Subject {
 #[derive(Default)]
 pub struct Surveyor {
     subjects: HashMap<u64, Subject>,
-    /// Where `_PyRuntime` is from the start of a file's first mapping, by device and inode.
-    python_runtimes: HashMap<((i32, i32), u64), Option<[u64; 2]>>,
+    /// Where `_PyRuntime` is from the start of a file's first mapping, and its size.
+    python_runtimes: HashMap<FileId, Option<[u64; 2]>>,
 }
 
 impl Surveyor {
@@ -36,7 +39,8 @@ impl Surveyor {
             self.subjects.remove(&life.process);
         } else if life.change != Life::RENAMED {
             let (pid, started_ns) = (life.pid as i32, life.at_ns);
-            let subject = Subject { pid, started_ns, surveys: 0, is_holder: false, is_urgent: false };
+            let subject =
+                Subject { pid, started_ns, surveys: 0, is_holder: false, is_urgent: false };
             self.subjects.insert(life.process, subject);
         }
     }

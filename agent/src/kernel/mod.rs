@@ -10,7 +10,7 @@ mod tracer;
 
 use std::collections::HashMap;
 
-use whyidle_agent_ebpf::{Life, Span, SumKey};
+use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey};
 use whyidle_pipeline::Evidence;
 
 use self::landmarks::Surveyor;
@@ -29,11 +29,15 @@ pub enum Error {
         "tracing the kernel needs root (or CAP_BPF and CAP_PERFMON); run it with sudo, and the job still runs as you"
     )]
     NoPrivilege,
-    #[error("the kernel refuses BPF even with privilege; in a container, allow the bpf and perf_event_open calls")]
+    #[error(
+        "the kernel refuses BPF even with privilege; in a container, allow the bpf and perf_event_open calls"
+    )]
     Refused,
     #[error("this kernel cannot be traced ({0}); it takes Linux 5.15 or later, built with BTF")]
     Unsupported(String),
-    #[error("tracing gave a wrong answer for {0} in its self-check; please report this with your kernel's version")]
+    #[error(
+        "tracing gave a wrong answer for {0} in its self-check; please report this with your kernel's version"
+    )]
     SelfCheck(&'static str),
 }
 
@@ -86,8 +90,8 @@ impl KernelSource {
                 }
                 // Most spans are short intervals that happened to cross a second: sums are smaller.
                 Message::Span(span) if span.start_ns >= self.flushed_ns => {
-                    for (key, ns) in slices(&span, self.clock) {
-                        *self.sums.entry(key).or_default() += ns;
+                    for (key, amount) in slices(&span, self.clock) {
+                        *self.sums.entry(key).or_default() += amount;
                     }
                 }
                 Message::Span(span) => self.spans.push(span),
@@ -129,12 +133,14 @@ impl KernelSource {
     }
 }
 
-/// A span's time in each window that it touches.
+/// A span as a sum for each window that it touches.
 fn slices(span: &Span, clock: Clock) -> impl Iterator<Item = (SumKey, u64)> {
-    (clock.window_of(span.start_ns)..=clock.window_of(span.end_ns)).map(move |window| {
+    let last = clock.window_of(span.end_ns);
+    (clock.window_of(span.start_ns)..=last).map(move |window| {
         let start_ns = span.start_ns.max(clock.window_start_ns(window));
         let end_ns = span.end_ns.min(clock.window_start_ns(window + 1));
-        (SumKey { thread: span.thread, window, activity: span.activity }, end_ns - start_ns)
+        let count = if window == last { ONE_INTERVAL } else { 0 };
+        (SumKey { thread: span.thread, window, activity: span.activity }, count + end_ns - start_ns)
     })
 }
 
@@ -150,6 +156,6 @@ mod tests {
         let span = Span { thread: 1, start_ns: 5_600_000_000, end_ns: 7_000_000_000, activity };
         let found = slices(&span, Clock::with_offset(250_000_000));
         let found: Vec<_> = found.map(|(key, ns)| (key.window, ns)).collect();
-        assert_eq!(found, [(5, 150_000_000), (6, 1_000_000_000), (7, 250_000_000)]);
+        assert_eq!(found, [(5, 150_000_000), (6, 1_000_000_000), (7, ONE_INTERVAL + 250_000_000)]);
     }
 }

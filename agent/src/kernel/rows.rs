@@ -2,7 +2,7 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use whyidle_agent_ebpf::{Activity, EndedBy, Span, State, SumKey, Thread};
+use whyidle_agent_ebpf::{Activity, EndedBy, ONE_INTERVAL, Span, State, SumKey, Thread};
 use whyidle_pipeline::Evidence;
 use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
 
@@ -28,12 +28,24 @@ impl<'a> Rows<'a> {
         let Some(row) = self.describe(key.thread, &key.activity) else { return };
         let ThreadSpan { thread, state, resource, token, in_cuda, ended_by, waker, .. } = row;
         let ts = self.flush.clock.utc(self.flush.clock.window_start_ns(key.window));
-        let duration_us = ((amount + 500) / 1000) as i32;
+        let count = (amount / ONE_INTERVAL) as i32;
+        let duration_us = ((amount % ONE_INTERVAL + 500) / 1000) as i32;
         if key.activity.sampled == 1 {
-            let samples = amount as i32;
-            self.samples.push(CpuSample { ts, thread, state, resource, in_cuda, samples });
+            self.samples.push(CpuSample { ts, thread, state, resource, in_cuda, samples: count });
         } else if duration_us > 0 {
-            let sum = ThreadSum { ts, thread, state, resource, token, in_cuda, ended_by, waker, duration_us };
+            let waits = token.map(|_| count);
+            let sum = ThreadSum {
+                ts,
+                thread,
+                state,
+                resource,
+                token,
+                in_cuda,
+                ended_by,
+                waker,
+                duration_us,
+                waits,
+            };
             self.sums.push(sum);
         }
     }
@@ -76,7 +88,8 @@ impl<'a> Rows<'a> {
             resource,
             token: has_token.then_some(first as i32),
             in_cuda: activity.in_cuda == 1,
-            ended_by: (activity.ended_by != EndedBy::UNSEEN).then(|| activity.ended_by.name().into()),
+            ended_by: (activity.ended_by != EndedBy::UNSEEN)
+                .then(|| activity.ended_by.name().into()),
             waker: self.census.thread(activity.waker).map(|(waker, _)| waker),
             ..ThreadSpan::default()
         })

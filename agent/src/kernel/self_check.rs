@@ -32,10 +32,15 @@ pub fn run(tracer: &mut Tracer) -> Result<(), Error> {
     let mut verdict = Ok(());
     for pause in PAUSES_MS.map(Duration::from_millis) {
         let started_ns = clock::now_ns();
-        let waiter = tracer.tracing_children(|| thread::Builder::new().name(NAME.into()).spawn(move || wait(pause)));
+        let waiter = tracer.tracing_children(|| {
+            thread::Builder::new().name(NAME.into()).spawn(move || wait(pause))
+        });
         let truth = waiter.ok().and_then(|waiter| waiter.join().ok()?.ok());
-        let mut activities: Vec<_> =
-            tracer.take_sums(u64::MAX).into_iter().map(|(key, _)| (key.thread, key.activity)).collect();
+        let mut activities: Vec<_> = tracer
+            .take_sums(u64::MAX)
+            .into_iter()
+            .map(|(key, _)| (key.thread, key.activity))
+            .collect();
         let mut lives = Vec::new();
         for message in tracer.take_messages() {
             match message {
@@ -91,9 +96,15 @@ fn loopback() -> io::Result<(TcpStream, TcpStream)> {
 }
 
 /// The error names the first thing that is wrong.
-fn judge(truth: &Truth, lives: &[Life], activities: &[(u64, Activity)]) -> Result<(), &'static str> {
+fn judge(
+    truth: &Truth,
+    lives: &[Life],
+    activities: &[(u64, Activity)],
+) -> Result<(), &'static str> {
     let is_waiter = |life: &&Life| {
-        life.tid == truth.tid && life.pid == std::process::id() && life.name.starts_with(NAME.as_bytes())
+        life.tid == truth.tid
+            && life.pid == std::process::id()
+            && life.name.starts_with(NAME.as_bytes())
     };
     let waiter = lives.iter().find(is_waiter).ok_or("a thread's identity")?.thread;
     let waker = lives.iter().find(|life| life.creator == waiter).ok_or("a new thread")?.thread;

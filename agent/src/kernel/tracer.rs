@@ -60,6 +60,7 @@ impl Tracer {
             pid_namespace: [kernel_device(namespace.dev()).into(), namespace.ino()],
             run_queue_to_preempt_count: types.run_queue_to_preempt_count(&layout)?,
             uvm_major: uvm_major().unwrap_or(0),
+            hardirq_mask: types.hardirq_mask(),
             layout,
             calls: calls::table(),
         };
@@ -79,7 +80,8 @@ impl Tracer {
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
             .load(OBJECT)?;
         for name in tracepoints {
-            let program: &mut BtfTracePoint = programs.program_mut(name).context(name)?.try_into()?;
+            let program: &mut BtfTracePoint =
+                programs.program_mut(name).context(name)?.try_into()?;
             program.load(name, &btf).and_then(|()| program.attach()).context(name)?;
         }
         let sampler = programs.program_mut("cpu_sample").context("cpu_sample")?;
@@ -128,7 +130,8 @@ impl Tracer {
 
     /// Removes and returns the sums of every window up to `last_window`.
     pub fn take_sums(&mut self, last_window: u64) -> Vec<(SumKey, u64)> {
-        let closed = self.sums.keys().map_while(Result::ok).filter(|key| key.0.window <= last_window);
+        let closed =
+            self.sums.keys().map_while(Result::ok).filter(|key| key.0.window <= last_window);
         let closed: Vec<_> = closed.collect();
         let take = |key: Plain<SumKey>| {
             let amount = self.sums.get(&key, 0).ok()?;
@@ -163,7 +166,7 @@ fn is_privileged() -> bool {
     held & SYS_ADMIN != 0 || held & PERFMON_AND_BPF == PERFMON_AND_BPF
 }
 
-fn uvm_major() -> Option<u64> {
+fn uvm_major() -> Option<u32> {
     let devices = fs::read_to_string("/proc/devices").ok()?;
     devices.lines().find_map(|line| line.strip_suffix(" nvidia-uvm")?.trim().parse().ok())
 }

@@ -7,17 +7,28 @@
 -- can make an ordinary sleep look like a wait on the GPU.
 CREATE OR REPLACE TABLE rules.first_steps AS
 WITH parts AS (
-    SELECT question, busy_us, mixes.*
+    SELECT question, gpu_uuid, owner, busy_us, mixes.*
     FROM rules.questions JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
-), totals AS (
-    SELECT question, busy_us,
+), measured AS (
+    SELECT question, recording_id, gpu_uuid, owner, second, busy_us,
            sum(if(relation = 'gpu_wait', duration_us, 0)) AS gpu_wait_us,
            sum(if(relation = 'spin', duration_us, 0)) AS spin_us,
            sum(if(relation = 'compute', duration_us, 0)) AS compute_us,
            sum(if(relation IN ('spin', 'compute', 'queue'), duration_us, 0)) AS active_us
     FROM parts
     GROUP BY ALL
+), totals AS (
+    -- An NVML sample that straddles two seconds moves some busy time from one to the other. A second
+    -- with more time in CUDA than busy time takes back what its neighbours have over.
+    SELECT * REPLACE (busy_us + greatest(0, least(
+        gpu_wait_us + spin_us - busy_us,
+        coalesce(sum(greatest(busy_us - gpu_wait_us - spin_us, 0)) OVER neighbours, 0)
+    )) AS busy_us)
+    FROM measured
+    WINDOW neighbours AS (
+        PARTITION BY recording_id, gpu_uuid, owner ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING
+    )
 ), absorbed AS (
     SELECT *,
            least(active_us, busy_us - least(gpu_wait_us, greatest(busy_us - spin_us, 0))) AS from_active_us,

@@ -22,11 +22,17 @@ WITH covers AS (
         WHERE from_us >= start_us AND to_us <= end_us
     )
 ), samples AS (
-    SELECT recording_id, gpu_uuid, busy_percent, method, missing,
-           epoch_us(ts) AS start_us, epoch_us(end_ts) AS end_us,
-           unnest(rules.seconds_of(epoch_us(ts), epoch_us(end_ts))) AS second
-    FROM evidence.gpu_samples
-    WHERE ts < rules.hour_end() AND end_ts > rules.hour_start()
+    SELECT *, unnest(rules.seconds_of(start_us, end_us)) AS second
+    FROM (
+        SELECT recording_id, gpu_uuid, method, missing,
+               greatest(epoch_us(ts), if(method = 'ring', free_until_us, NULL)) AS start_us,
+               least(epoch_us(end_ts), if(method = 'ring', free_from_us, NULL)) AS end_us,
+               if(busy_percent IS NULL, NULL, least(
+                   100, busy_percent * (epoch_us(end_ts) - epoch_us(ts)) / greatest(end_us - start_us, 1)
+               )) AS busy_percent
+        FROM evidence.gpu_samples LEFT JOIN rules.free_edges USING (recording_id, gpu_uuid)
+        WHERE ts < rules.hour_end() AND end_ts > rules.hour_start()
+    )
 ), measured AS (
     SELECT recording_id, gpu_uuid, second, from_us,
            to_us - from_us AS covered_us,

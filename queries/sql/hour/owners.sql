@@ -9,7 +9,9 @@ WITH intervals AS (
     FROM rules.holds
     UNION ALL
     SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_assumed, NULL,
-           false, min(run_start_us), max(end_us)
+           false, min(run_start_us),
+           -- A program that lets go as it exits has held the GPU to its end.
+           if(min(run_end_us) - max(end_us) < 1000000, min(run_end_us), max(end_us))
     FROM rules.holds
     WHERE run_start_us IS NOT NULL
     GROUP BY recording_id, gpu_uuid, owner, run, workload, traced, is_assumed

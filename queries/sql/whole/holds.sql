@@ -47,7 +47,8 @@ SELECT recording_id, gpu_uuid, process, memory_bytes, work, is_assumed,
        coalesce(processes.run, CASE WHEN processes.name IS NOT NULL THEN 'pid-' || pid END) AS run,
        coalesce(runs.workload, processes.name) AS workload,
        coalesce(traced, false) AS traced,
-       epoch_us(runs.started_at) AS run_start_us
+       epoch_us(runs.started_at) AS run_start_us,
+       least(epoch_us(runs.ended_at), coverage.end_us) AS run_end_us
 FROM held
 JOIN rules.coverage USING (recording_id, gpu_uuid)
 LEFT JOIN rules.processes USING (recording_id, process)

@@ -27,7 +27,8 @@ pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
         tools_folder().map(|tools| tools.join("python/bin/python")),
         Some(PathBuf::from("python3")),
     ];
-    let probe = "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
+    let probe =
+        "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
     let found = candidates.into_iter().flatten().find(|python| {
         let mut command = Command::new(python);
         command.args(["-c", probe]).args(modules).stderr(Stdio::null());

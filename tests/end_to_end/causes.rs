@@ -1,0 +1,247 @@
+//! Programs with a planted cause, and decoy threads that wait on a socket throughout.
+//!
+//! Each test prints its figures; `--nocapture` shows them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use whyidle_gpu_sim::Config;
+use whyidle_testkit::{python_with, skip};
+
+use crate::bench::{Bench, assert_has, clean, is_root, number, serve, stdout, succeed, workload};
+
+fn set_up(modules: &[&str]) -> Option<(Bench, PathBuf)> {
+    Some((Bench::traced()?, python_with(modules)?))
+}
+
+/// Checks that `cause` ranks first, and returns its largest resource with that one's share.
+#[track_caller]
+fn assert_first(bench: &Bench, cause: &str) -> (String, f64) {
+    let found = bench.idle_causes();
+    let mut by_cause = HashMap::<&str, f64>::new();
+    for (cause, _, share) in &found {
+        *by_cause.entry(cause).or_default() += share;
+    }
+    let mut ranked: Vec<_> = by_cause.into_iter().collect();
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    println!("{}: {ranked:.3?}", thread::current().name().unwrap_or_default());
+    assert_eq!(ranked[0].0, cause, "{found:.3?}");
+    let (_, resource, share) = found.iter().find(|(found, ..)| found == cause).unwrap();
+    (resource.clone(), *share)
+}
+
+#[track_caller]
+fn assert_network(bench: &Bench, port: u16) {
+    let (peer, share) = assert_first(bench, "network");
+    assert_eq!(peer, format!("127.0.0.1:{port}"));
+    assert!(share >= 0.85, "{:.3?}", bench.idle_causes());
+}
+
+#[track_caller]
+fn assert_busy_time(bench: &Bench) {
+    let ratio = bench.busy_ratio(0);
+    println!("busy time over the simulator's: {ratio:.4}");
+    assert!((ratio - 1.0).abs() <= 0.02, "{ratio}");
+}
+
+fn check_work(bench: &Bench, work: &str) {
+    match work {
+        "network" => assert_network(bench, bench.server_port),
+        "cpu" | "sleep" => drop(assert_first(bench, work)),
+        _ => {
+            let mount = stdout(&succeed(clean("stat").args(["-c", "%m"]).arg(bench.path(""))));
+            assert_eq!(assert_first(bench, "storage").0, mount.trim());
+        }
+    }
+    assert_busy_time(bench);
+}
+
+fn shape(shape: &[&str], work: &str) {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    bench.write_dataset();
+    bench.record_shape(&python, &[], shape, "6");
+    check_work(&bench, work);
+}
+
+fn dataloader(work: &str) {
+    let Some((bench, python)) = set_up(&["torch"]) else { return };
+    bench.write_dataset();
+    // Importing PyTorch is idle time too, and rightly `cpu`. Warm its files, then outlast it.
+    let import = || {
+        let started = Instant::now();
+        succeed(clean(&python).args(["-c", "import torch"]));
+        started.elapsed().as_secs_f64()
+    };
+    let times_import = if work == "network" { 20.0 } else { 8.0 };
+    let seconds = (import().min(import()) * times_import).clamp(10.0, 120.0).to_string();
+    let mut record = bench.record(&[]);
+    succeed(
+        record.arg(python).arg(workload("dataloader.py")).arg(work).env("SECONDS_TO_RUN", seconds),
+    );
+    check_work(&bench, work);
+}
+
+macro_rules! scenarios {
+    ($($name:ident: $run:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            $run
+        }
+    )*};
+}
+
+scenarios! {
+    dataloader_network: dataloader("network");
+    dataloader_cpu: dataloader("cpu");
+    dataloader_disk: dataloader("disk");
+    pools_network: shape(&["pools", "network"], "network");
+    pools_cpu: shape(&["pools", "cpu"], "cpu");
+    pools_disk: shape(&["pools", "disk"], "disk");
+    child_program_network: shape(&["child", "network"], "network");
+    child_program_cpu: shape(&["child", "cpu"], "cpu");
+    child_program_disk: shape(&["child", "disk"], "disk");
+    spinning_sync_is_not_cpu: shape(&["serial", "sleep"], "sleep");
+    blocking_sync_is_not_a_lock: shape(&["blocking", "cpu"], "cpu");
+    cold_mapped_file: shape(&["serial", "mapped"], "mapped");
+    shell_for_each_batch: shape(&["shell"], "sleep");
+    event_loop_network: shape(&["event_loop"], "network");
+}
+
+#[test]
+fn a_crowded_core_is_contention() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    bench.record_shape(&python, &[], &["crowded"], "4");
+    assert_first(&bench, "cpu_contention");
+}
+
+#[test]
+fn a_thread_that_hogs_the_interpreter_is_the_gil() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    bench.record_shape(&python, &[], &["gil"], "4");
+    assert_first(&bench, "gil");
+}
+
+#[test]
+fn a_pipe_from_outside_is_a_lock() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    let mut record = bench.record(&["--quiet"]);
+    let mut job = record
+        .arg(python)
+        .arg(workload("shapes.py"))
+        .arg("stdin")
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    for _ in 0..15 {
+        thread::sleep(Duration::from_millis(300));
+        writeln!(job.stdin.as_mut().unwrap()).unwrap();
+    }
+    assert!(job.wait().unwrap().success());
+    assert_eq!(assert_first(&bench, "lock").0, "pipe");
+}
+
+#[test]
+fn a_hung_job_is_explained_while_it_hangs_and_after_it_is_killed() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    let silent_port = serve(Duration::from_secs(3600));
+    let mut record = bench.record(&["--quiet"]);
+    record
+        .arg(python)
+        .arg(workload("shapes.py"))
+        .arg("hang")
+        .env("SERVER", silent_port.to_string());
+    let mut job = record.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(job.stdout.take().unwrap()).lines();
+    assert_eq!(lines.by_ref().take(20).count(), 20);
+    // If this fails, the job ends on its closed pipe.
+    assert_network(&bench, silent_port);
+    kill(Pid::from_raw(job.id() as i32), Signal::SIGTERM).unwrap();
+    job.wait().unwrap();
+    assert_network(&bench, silent_port);
+}
+
+#[test]
+fn a_run_owns_its_gpu_from_its_start_and_the_other_gpu_is_unallocated() {
+    let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
+    let bench = Bench::with(&Config { gpus: 2, ..Config::default() });
+    let summary = bench.record_shape(&python, &[], &["late", "1"], "2");
+    assert_has(&summary, &["1 × Simulated", "network (127.0.0.1:", "sleep"]);
+    assert!(!summary.contains("unallocated"), "{summary}");
+    let of_gpu = |index| {
+        bench.row(&format!(
+            "SELECT count(run) = count(*) AS owned, bool_and(cause = 'unallocated') AS free,
+                    sum(if(cause = 'network', gpu_seconds, 0)) AS network
+             FROM ledger WHERE gpu_uuid = '{}'",
+            bench.simulator.gpu_uuid(index)
+        ))
+    };
+    assert_eq!(of_gpu(0)["free"], true);
+    let used = of_gpu(1);
+    assert!(used["owned"] == true && number(&used["network"]) > 1.6, "{used}");
+}
+
+#[test]
+fn a_cpu_quota_is_throttling() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    let Some(group) = Quota::create() else { return skip("needs a writable CPU cgroup") };
+    let mut record = bench.record(&[]);
+    record.args(["sh", "-c", r#"echo $$ > "$0" && exec "$@""#]).arg(group.0.join("cgroup.procs"));
+    succeed(record.arg(python).arg(workload("shapes.py")).args(["serial", "cpu"]));
+    let name = group.0.file_name().unwrap().to_string_lossy();
+    assert_has(&assert_first(&bench, "cpu_throttled").0, &[&name]);
+}
+
+/// A cgroup of this test's own, with a fifth of a core.
+struct Quota(PathBuf);
+
+impl Quota {
+    fn create() -> Option<Self> {
+        let versions = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
+        versions.into_iter().find_map(|(root, limit)| {
+            let root = Some(Path::new(root)).filter(|root| root.join("cgroup.procs").exists())?;
+            let group = Self(root.join(format!("whyidle-test-{}", std::process::id())));
+            fs::create_dir(&group.0).and_then(|()| fs::write(group.0.join(limit), "20000")).ok()?;
+            Some(group)
+        })
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn tracing_works_inside_a_pid_namespace() {
+    let Some((bench, python)) = set_up(&[]) else { return };
+    let record = bench.record(&[]);
+    let mut contained = clean("unshare");
+    contained
+        .args(["--pid", "--fork", "--mount-proc"])
+        .arg(record.get_program())
+        .args(record.get_args());
+    bench.prepare(contained.arg(python).arg(workload("shapes.py")).args(["child", "network"]));
+    succeed(&mut contained);
+    assert_network(&bench, bench.server_port);
+}
+
+#[test]
+fn the_demo_finds_its_planted_causes() {
+    let Some(bench) = Bench::traced() else { return };
+    let output = succeed(crate::bench::whyidle().arg("demo").arg("--out").arg(&bench.data));
+    assert_has(&stdout(&output), &["SIMULATED", "GPU held", "Next: whyidle sql"]);
+    let top = bench.row(
+        "SELECT list(cause ORDER BY workload) AS causes FROM (
+             SELECT workload, cause FROM ledger WHERE state = 'idle' GROUP BY workload, cause
+             QUALIFY row_number() OVER (PARTITION BY workload ORDER BY sum(gpu_seconds) DESC) = 1)",
+    );
+    assert_eq!(top["causes"], serde_json::json!(["cpu", "network", "storage"]));
+}

@@ -1,0 +1,10 @@
+//! The `whyidle` binary on real programs and a real kernel. Only the GPU is simulated.
+
+#![cfg(target_os = "linux")]
+
+mod bench;
+mod causes;
+mod drivers;
+mod job;
+mod reading;
+mod storage;

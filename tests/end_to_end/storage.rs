@@ -1,0 +1,77 @@
+//! What `record` leaves on disk.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use serde_json::Value;
+use whyidle_testkit::python_with;
+
+use crate::bench::{Bench, clean, is_root, number, succeed, workload};
+
+#[test]
+fn pyarrow_reads_every_file() {
+    let Some(python) = python_with(&["pyarrow"]).filter(|_| is_root()) else { return };
+    let (bench, host) = (Bench::new(), "a/b c=d%");
+    bench.record_shape(&python, &["--label", "a=b", "--host", host], &["blocking", "cpu"], "4");
+    let read = succeed(clean(python).arg(workload("read_parquet.py")).arg(&bench.data).arg(host));
+    let counts: Value = serde_json::from_slice(&read.stdout).unwrap();
+    for table in whyidle_pipeline::tables::ALL.iter().filter(|table| table.name != "events") {
+        let ours = bench.row(&format!("SELECT count(*) AS n FROM evidence.{}", table.name));
+        assert_eq!(counts[table.name], ours["n"], "{}", table.name);
+    }
+}
+
+#[test]
+fn each_threads_time_adds_up_to_its_life() {
+    let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
+    let bench = Bench::new();
+    bench.record_shape(&python, &[], &["pools", "network"], "4");
+    bench.record_shape(&python, &[], &["shell"], "4");
+    let row = bench.row(
+        "SELECT count(*) AS threads, max(abs(end_us - start_us - recorded_us)) AS worst_us
+         FROM rules.threads JOIN (
+             SELECT recording_id, thread, sum(duration_us) AS recorded_us
+             FROM (SELECT recording_id, thread, duration_us FROM evidence.thread_sums UNION ALL
+                   SELECT recording_id, thread, end_us - start_us FROM rules.spans)
+             GROUP BY ALL
+         ) USING (recording_id, thread)",
+    );
+    assert!(number(&row["threads"]) > 20.0 && number(&row["worst_us"]) < 20_000.0, "{row}");
+}
+
+#[test]
+fn a_killed_recorder_leaves_a_readable_spool_that_the_next_one_stores() {
+    let bench = Bench::new();
+    let mut record = bench.record(&[]);
+    record.args(["sh", "-c", "sleep 5; echo up; cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut recorder = record.spawn().unwrap();
+    BufReader::new(recorder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    recorder.kill().and_then(|()| recorder.wait()).unwrap();
+
+    let first_run = "SELECT sum(gpu_seconds) AS s FROM timeline
+                     WHERE ts < (SELECT min(end_ts) FROM evidence.recordings)";
+    let spooled = number(&bench.row(first_run)["s"]);
+    assert!((1.0..5.5).contains(&spooled), "{spooled}");
+    succeed(bench.record(&[]).arg("true"));
+    assert!(!bench.data.join("_spool").exists());
+    assert!((number(&bench.row(first_run)["s"]) - spooled).abs() < 1e-6);
+}
+
+#[test]
+fn two_recorders_in_one_folder_count_each_second_once() {
+    let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
+    let bench = Bench::new();
+    let mut bystander = bench
+        .record(&["--quiet"])
+        .args(["sh", "-c", "echo up; cat"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(bystander.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    bench.record_shape(&python, &[], &["serial", "sleep"], "4");
+    drop(bystander.stdin.take());
+    assert!(bystander.wait().unwrap().success());
+    assert!((bench.busy_ratio(0) - 1.0).abs() <= 0.05);
+    assert_eq!(bench.idle_causes()[0].0, "sleep");
+}

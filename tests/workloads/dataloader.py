@@ -1,0 +1,23 @@
+"""A PyTorch training loop whose DataLoader workers do the work named in the first argument."""
+
+import sys
+
+import common
+import torch
+
+
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1_000_000
+
+    def __getitem__(self, index):
+        common.load(sys.argv[1])
+        return torch.full((3, 32, 32), float(index))
+
+
+if __name__ == "__main__":
+    common.start_decoys()
+    gpu = common.Gpu()
+    loader = torch.utils.data.DataLoader(Samples(), num_workers=2)
+    for _ in zip(common.for_a_while(), loader, strict=False):
+        gpu.step()
