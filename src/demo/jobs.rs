@@ -97,7 +97,7 @@ fn work(bottleneck: Bottleneck, server: SocketAddr, scratch: &Path) -> Result<()
                     remote.write_all(&[0]).and_then(|()| remote.read_exact(&mut [0]))?
                 }
                 Bottleneck::JpegDecoder => {
-                    drop(black_box((0..black_box(10_000_u64)).fold(1, |a, b| a ^ (a << 3) ^ b)))
+                    black_box((0..black_box(10_000_u64)).fold(1, |a, b| a ^ (a << 3) ^ b));
                 }
                 Bottleneck::ShardWriter => {
                     shard.write_all_at(&[1; 1 << 16], 0).and_then(|()| shard.sync_all())?

@@ -148,7 +148,7 @@ fn summarize(args: &Args, host: String, recorded: Recorded) {
     };
     let (sender, summary) = mpsc::channel();
     let _ = thread::Builder::new()
-        .spawn(move || sender.send(read.open().and_then(|session| Ok(session.report()?))));
+        .spawn(move || drop(sender.send(read.open().and_then(|session| Ok(session.report()?)))));
     match summary.recv_timeout(SUMMARY_PATIENCE) {
         Ok(Ok(found)) => {
             let next = report::next_command(&found, &shown);
