@@ -98,7 +98,7 @@ fn sql_has_the_contracts_columns_lists_its_views_and_explains_every_cause() {
     let unexplained =
         "SELECT cause FROM (SELECT cause FROM ledger UNION SELECT cause FROM rules.meanings)
                        ANTI JOIN (FROM causes WHERE detected) USING (cause)";
-    assert_eq!(bench.rows(unexplained), [json!(0); 0]);
+    assert_eq!(bench.rows(unexplained), Vec::<Value>::new());
     for view in bench.rows("FROM views") {
         bench.rows(&format!("FROM {}", view["name"].as_str().unwrap()));
     }
