@@ -32,6 +32,9 @@ enum Cli {
     #[command(hide = true, name = record::NVML_SUBCOMMAND)]
     Nvml { library: Option<std::path::PathBuf> },
     #[cfg(target_os = "linux")]
+    #[command(hide = true, name = record::summary::SUBCOMMAND)]
+    Summary(selection::Selection),
+    #[cfg(target_os = "linux")]
     #[command(hide = true, subcommand, name = demo::JOB_SUBCOMMAND)]
     DemoJob(demo::Role),
 }
@@ -46,6 +49,8 @@ fn main() -> ExitCode {
         Cli::Sql(args) => sql::run(&args),
         #[cfg(target_os = "linux")]
         Cli::Nvml { library } => whyidle_agent::serve_nvml(library.as_deref()).map_err(Into::into),
+        #[cfg(target_os = "linux")]
+        Cli::Summary(selection) => record::summary::serve(&selection),
         #[cfg(target_os = "linux")]
         Cli::DemoJob(role) => role.play(),
     };

@@ -10,7 +10,7 @@ use whyidle_queries::{PriceList, Request, Session};
 
 use crate::render::text::shell_word;
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args, Default)]
 pub struct Selection {
     /// The folder that `whyidle record --out` wrote
     #[arg(long, env = "WHYIDLE_DATA", value_name = "DATA")]

@@ -109,15 +109,14 @@ impl Census {
         self.threads.get(&kernel_id).map(|(thread, pid)| (thread.row.thread, *pid))
     }
 
-    /// The kernel's id and the pid of the traced process that NVML calls `pid`.
-    pub fn traced(&self, pid: i32) -> Option<(u64, i32)> {
-        let id = *self.by_pid.get(&pid).or_else(|| self.by_host_pid.get(&pid))?;
-        Some((id, self.processes.get(&id)?.row.pid))
+    /// The kernel's id of the traced process that NVML calls `pid`.
+    pub fn traced(&self, pid: i32) -> Option<u64> {
+        self.by_pid.get(&pid).or_else(|| self.by_host_pid.get(&pid)).copied()
     }
 
     /// The number of the process that NVML calls `pid`.
     pub fn holder(&mut self, pid: i32, now_ns: u64) -> i64 {
-        let traced = self.traced(pid).and_then(|(id, _)| self.processes.get(&id));
+        let traced = self.traced(pid).and_then(|id| self.processes.get(&id));
         if let Some(process) = traced.filter(|process| process.ended_ns.is_none()) {
             return process.row.process;
         }

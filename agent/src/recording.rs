@@ -113,8 +113,8 @@ impl Recording {
             kernel.poll(&mut self.census);
         }
         for pid in self.gpus.identify_holders(&mut self.census) {
-            if let Some((kernel, (id, pid))) = self.kernel.as_mut().zip(self.census.traced(pid)) {
-                kernel.note_holder(id, pid);
+            if let Some((kernel, id)) = self.kernel.as_mut().zip(self.census.traced(pid)) {
+                kernel.note_holder(id);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The thread that writes, so that a slow or dead disk holds up neither the job nor the sampling.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -29,7 +30,9 @@ impl Sink {
     pub fn open(data: &Data, name: &str, user: Option<&User>, warn: Warn) -> Result<Self> {
         match Self::open_as(data, name, user.cloned(), warn) {
             // A folder that only root can write to is a fair thing to ask of sudo.
-            Err(_) if user.is_some() => Self::open_as(data, name, None, warn),
+            Err(error) if user.is_some() && is_denial(&error) => {
+                Self::open_as(data, name, None, warn)
+            }
             sink => sink,
         }
     }
@@ -76,6 +79,10 @@ impl Sink {
         }
         Ok(())
     }
+}
+
+fn is_denial(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Write { cause, .. }) if cause.kind() == ErrorKind::PermissionDenied)
 }
 
 fn write(

@@ -58,6 +58,9 @@ impl User {
 
     /// From now on this thread, and those it starts, reach files as this user.
     pub(crate) fn own_files_of_this_thread(&self) {
+        let groups: Vec<_> = self.groups.iter().map(|group| group.as_raw()).collect();
+        // SAFETY: the call reads that many ids. It is raw because libc's changes every thread.
+        unsafe { libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) };
         unistd::setfsgid(self.gid);
         unistd::setfsuid(self.uid);
     }

@@ -7,6 +7,7 @@ mod batch;
 mod catalog;
 mod encode;
 mod error;
+mod folders;
 mod layout;
 mod schema;
 mod spool;

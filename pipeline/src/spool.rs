@@ -1,28 +1,31 @@
 //! The spool: append-only segment files that hold evidence until it is stored as Parquet.
 //!
-//! A segment is [`MAGIC`] and then frames, one for each append: length and CRC-32 of the payload
+//! A segment is [`MAGIC`], a line with its writer's boot id, and then a frame for each append: length and CRC-32 of the payload
 //! (little-endian `u32`), then the payload. The payload is, for each batch, its partition's folder
 //! and an Arrow IPC stream, each preceded by its length. Reading stops at the first frame that is
 //! cut short or fails its checksum, so an append is there whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 
 use crate::layout::Partition;
-use crate::{Error, Evidence};
+use crate::{Error, Evidence, folders};
 
 const MAGIC: &[u8] = b"whyidle spool v1\n";
 const EXTENSION: &str = "spool";
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 /// The segment being written. Its lock tells other writers that its owner is alive.
 pub(crate) struct Segment {
     file: File,
+    pub path: PathBuf,
     pub bytes: u64,
 }
 
@@ -32,7 +35,7 @@ impl Segment {
         let unnamed = spool.join(format!("{name}.new"));
         let create = || {
             let mut file = loop {
-                fs::create_dir_all(spool)?;
+                folders::create_like_parent(spool)?;
                 match File::create_new(&unnamed) {
                     // Another writer finished just now, and removed the empty spool.
                     Err(error) if error.kind() == io::ErrorKind::NotFound && !spool.exists() => {}
@@ -41,11 +44,12 @@ impl Segment {
             };
             // Where the file system has no locks, nobody can lock it to adopt it either.
             let _ = file.try_lock();
-            file.write_all(MAGIC)?;
-            fs::rename(&unnamed, unnamed.with_extension(EXTENSION))?;
+            let (header, path) = (header(), unnamed.with_extension(EXTENSION));
+            file.write_all(&header)?;
+            fs::rename(&unnamed, &path)?;
             // Some network and FUSE file systems cannot sync a folder.
             let _ = File::open(spool).and_then(|folder| folder.sync_all());
-            Ok(Self { file, bytes: MAGIC.len() as u64 })
+            Ok(Self { file, path, bytes: header.len() as u64 })
         };
         create().map_err(|cause| {
             let _ = fs::remove_file(&unnamed);
@@ -60,6 +64,22 @@ impl Segment {
         self.bytes += frame.len() as u64;
         Ok(())
     }
+}
+
+fn header() -> Vec<u8> {
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    [MAGIC, boot_id.trim().as_bytes(), b"\n"].concat()
+}
+
+/// Locks a segment whose writer is gone. On some network file systems a lock holds only within one
+/// machine, so a segment from elsewhere must also have been left alone for a while.
+pub(crate) fn adopt(segment: &Path) -> Option<File> {
+    let mut file = File::options().read(true).write(true).open(segment).ok()?;
+    file.try_lock().ok()?;
+    let (ours, age) = (header(), file.metadata().ok()?.modified().ok()?.elapsed());
+    let mut found = vec![0; ours.len()];
+    let is_from_here = file.read_exact(&mut found).is_ok() && found == ours;
+    (is_from_here || age.is_ok_and(|age| age > ABANDONED_AFTER)).then_some(file)
 }
 
 pub(crate) fn frame(evidence: &Evidence) -> Result<Vec<u8>, Error> {
@@ -96,7 +116,7 @@ pub(crate) fn read(segment: &Path) -> Result<Vec<(Partition, RecordBatch)>, Erro
         Error::Read { path: segment.to_owned(), cause }
     };
     let mut rest = match bytes.strip_prefix(MAGIC) {
-        Some(rest) => rest,
+        Some(rest) => rest.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default(),
         None if MAGIC.starts_with(&bytes) => &[],
         None => return Err(unknown()),
     };

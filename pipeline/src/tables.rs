@@ -125,8 +125,10 @@ tables! {
         ts: Timestamp,
         /// The card.
         gpu_uuid: String,
-        /// Memory in use, without the driver's reservation.
+        /// Memory in use. It includes the driver's reservation only where that is NULL.
         memory_used_bytes: Option<i64>,
+        /// Memory that the driver keeps for itself.
+        memory_reserved_bytes: Option<i64>,
         /// Power draw.
         power_mw: Option<i32>,
         /// Energy since the driver was loaded.
@@ -157,10 +159,12 @@ tables! {
         memory_bytes: Option<i64>,
     }
 
-    /// NVML's estimate of one process's use of a GPU since the last poll. An idle process has no row.
+    /// NVML's estimate of one process's use of a GPU from `since_ts` to `ts`. An idle process has no row.
     GpuProcessSample in gpu_process_samples, ordered by [gpu_uuid, process, ts] {
         /// The driver's time of the sample.
         ts: Timestamp,
+        /// The time of the sample before it, of any process; NULL if there was none in three minutes.
+        since_ts: Option<Timestamp>,
         /// The card.
         gpu_uuid: String,
         /// The row in `processes`.
@@ -222,7 +226,7 @@ tables! {
         ts: Timestamp,
         /// The row in `threads`.
         thread: i64,
-        /// `running`, `runnable`, `throttled`, or what it was blocked on. An open set.
+        /// `running`, `runnable`, `throttled`, or what it was blocked on.
         state: String,
         /// The peer, port, mount point or system call.
         resource: Option<String>,
@@ -286,7 +290,7 @@ tables! {
     Event in events, ordered by [ts] {
         /// When it was noticed.
         ts: Timestamp,
-        /// What happened. An open set.
+        /// What happened.
         kind: String,
         /// The card that it concerns.
         gpu_uuid: Option<String>,

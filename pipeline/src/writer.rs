@@ -1,17 +1,16 @@
 //! Writes evidence to DATA, by way of the spool.
 
-use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 
-use crate::layout::SPOOL;
+use crate::layout::{SPOOL, VERSION};
 use crate::spool::{self, Segment};
-use crate::{Data, Error, Evidence, encode};
+use crate::{Data, Error, Evidence, encode, folders};
 
 const SEGMENT_AGE: Duration = Duration::from_secs(300);
 /// A segment is converted in memory.
@@ -21,6 +20,7 @@ const SPOOL_BYTES: u64 = 512 << 20;
 /// One of any number of writers to one DATA. Its methods block, so give it a thread.
 pub struct Writer {
     name: String,
+    folder: PathBuf,
     spool: PathBuf,
     store: Box<dyn ObjectStore>,
     runtime: Runtime,
@@ -36,10 +36,13 @@ impl Writer {
     pub fn open(data: &Data, name: &str) -> Result<Self, Error> {
         let folder = data.folder();
         fs::create_dir_all(folder).map_err(Error::writing(folder))?;
+        let tables = folder.join(VERSION);
+        folders::check_writable(&tables, name).map_err(Error::writing(&tables))?;
         let store = LocalFileSystem::new_with_prefix(folder).map_err(io::Error::other);
         let runtime = tokio::runtime::Builder::new_current_thread().build();
         let mut writer = Self {
             name: name.into(),
+            folder: folder.to_owned(),
             spool: folder.join(SPOOL),
             store: Box::new(store.map_err(Error::writing(folder))?.with_fsync(true)),
             runtime: runtime.map_err(Error::writing(folder))?,
@@ -76,15 +79,15 @@ impl Writer {
             let is_own = path
                 .file_name()
                 .is_some_and(|name| name.to_string_lossy().starts_with(&format!("{}-", self.name)));
-            let Ok(file) = File::options().read(true).write(true).open(&path) else { continue };
-            if file.try_lock().is_err() && !is_own {
+            let lock = if is_own { None } else { spool::adopt(&path) };
+            if lock.is_none() && !is_own {
                 continue;
             }
             // Another writer's leftovers may be another user's or another version's: not our failure.
             if let Err(error) = self.store_segment(&path)
                 && is_own
             {
-                self.backlog_bytes += file.metadata().map_or(0, |metadata| metadata.len());
+                self.backlog_bytes += path.metadata().map_or(0, |metadata| metadata.len());
                 outcome = Err(error);
             }
         }
@@ -99,7 +102,8 @@ impl Writer {
     }
 
     fn segment(&mut self) -> Result<&mut Segment, Error> {
-        let segment = match self.segment.take() {
+        // Another writer can have adopted it, if this one was stopped for long.
+        let segment = match self.segment.take().filter(|segment| segment.path.exists()) {
             Some(segment) => segment,
             None => {
                 self.segments_begun += 1;
@@ -116,6 +120,8 @@ impl Writer {
             objects => objects?,
         };
         for object in objects {
+            // If this fails, so does the upload, with the same cause.
+            let _ = folders::create_like_parent(&self.folder.join(object.partition.folder()));
             let put = async {
                 let location = object_store::path::Path::parse(&object.key)?;
                 self.store.put(&location, object.bytes.into()).await

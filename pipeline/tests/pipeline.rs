@@ -1,7 +1,9 @@
 //! Rows through the spool into Parquet, and back out through the catalog.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
@@ -130,6 +132,19 @@ fn a_live_writers_segment_is_left_alone() {
     live.append(&flush("h", 2, 3)).unwrap();
     live.finish().unwrap();
     assert_eq!(folder.samples(), [(1, 2), (2, 3)]);
+}
+
+#[test]
+fn an_unlocked_segment_from_another_machine_is_adopted_only_once_it_is_old() {
+    let folder = Folder::new();
+    folder.writer("remote").append(&flush("h", 1, 2)).unwrap();
+    let segment = File::options().write(true).open(&folder.segments()[0]).unwrap();
+    segment.write_all_at(b"x", "whyidle spool v1\n".len() as u64).unwrap();
+    folder.writer("soon").finish().unwrap();
+    assert_eq!(folder.segments().len(), 1);
+    segment.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    folder.writer("later").finish().unwrap();
+    assert_eq!((folder.samples(), folder.segments()), (vec![(1, 2)], vec![]));
 }
 
 #[test]

@@ -14,9 +14,9 @@ const NPM_VERSION: &str = "2.0.0-r.1";
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 struct Platform {
-    /// Its name in DuckDB's npm packages, and in DuckDB's release archives.
+    /// Its name in DuckDB's npm packages, and in DuckDB's release archives if it has one to itself.
     npm: &'static str,
-    release: &'static str,
+    release: Option<&'static str>,
     library: &'static str,
     /// Of the library itself, whichever archive it came in.
     sha256: &'static str,
@@ -27,22 +27,20 @@ fn platform() -> Result<Platform> {
     let (npm, release, sha256) = match (target.0.as_str(), target.1.as_str()) {
         ("linux", "x86_64") => (
             "linux-x64",
-            "linux-amd64",
+            Some("linux-amd64"),
             "1f425596ada498cf1703d98768ba833d79254394c3581e5022b270ec7c2dee07",
         ),
         ("linux", "aarch64") => (
             "linux-arm64",
-            "linux-arm64",
+            Some("linux-arm64"),
             "e81ab176315947cc2000328571cf372f07071bb472f6d54abf8e61c530be4624",
         ),
-        ("macos", "x86_64") => (
-            "darwin-x64",
-            "osx-universal",
-            "7ca435043015f7d9a98333b5a9bd269216b253aa7d6a1dcd99d4aa281394bf14",
-        ),
+        ("macos", "x86_64") => {
+            ("darwin-x64", None, "7ca435043015f7d9a98333b5a9bd269216b253aa7d6a1dcd99d4aa281394bf14")
+        }
         ("macos", "aarch64") => (
             "darwin-arm64",
-            "osx-universal",
+            None,
             "72b50268165284d321ec0263b39fafa9551379e72558e443d4b4f1eeb4f4042c",
         ),
         (os, arch) => {
@@ -88,7 +86,8 @@ fn npm_pack(platform: &Platform, scratch: &Path) -> Result<PathBuf> {
 }
 
 fn curl_release(platform: &Platform, scratch: &Path) -> Result<PathBuf> {
-    let name = format!("duckdb-shared-libs-{}.tar.gz", platform.release);
+    let release = platform.release.ok_or("on this platform only npm has the library")?;
+    let name = format!("duckdb-shared-libs-{release}.tar.gz");
     let url = format!("https://github.com/duckdb/duckdb/releases/download/v{VERSION}/{name}");
     let archive = scratch.join(name);
     run(Command::new("curl").args(["-fsSL", "--connect-timeout", "20", &url, "-o"]).arg(&archive))?;

@@ -1,27 +1,25 @@
 //! `whyidle record`. Whatever goes wrong with the recording, the command runs and decides the exit status.
 
 mod signals;
+pub mod summary;
+mod witness;
 mod workload;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::{self, Command};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use whyidle_agent::{Options, Recorded, Recorder, User};
+use anyhow::{Result, anyhow};
+use whyidle_agent::{Options, Recorder, User};
 use whyidle_pipeline::{Data, Origin};
 
 use self::signals::Relay;
-use crate::selection::Selection;
-use crate::{render, report, say};
+use crate::say;
 
 pub const NVML_SUBCOMMAND: &str = "internal-nvml";
-const SUMMARY_PATIENCE: Duration = Duration::from_secs(30);
 /// Percent-encoded, a longer name would not fit in a file name.
 const MAX_NAME_BYTES: usize = 80;
 
@@ -76,13 +74,14 @@ pub fn run(args: &Args) -> ! {
     }
     signals::survive_file_size_limit();
     let host = args.host.clone().unwrap_or_else(host_name);
-    let prepared = catch_unwind(AssertUnwindSafe(|| prepare(args, &host, user.clone())));
+    let origin = Origin { cluster: args.cluster.clone(), host };
+    let prepared = catch_unwind(AssertUnwindSafe(|| prepare(args, &origin, user.clone())));
     let recorder =
         prepared.unwrap_or_else(|_| Err(anyhow!("the recorder crashed; please report this")));
     let recorder =
         recorder.inspect_err(|error| say(&format!("the command runs unrecorded: {error:#}")));
 
-    let relay = Relay::install();
+    let mut relay = Relay::install(&mut command);
     let spawned = match recorder {
         Ok(recorder) => recorder.spawn(&mut command).map(|(child, running)| (child, Some(running))),
         Err(_) => command.spawn().map(|child| (child, None)),
@@ -91,8 +90,7 @@ pub fn run(args: &Args) -> ! {
     let exit = relay.wait(child);
     match running.map(|running| running.finish(exit.code())).transpose() {
         Ok(Some(recorded)) if !args.quiet => {
-            exit.on_any_signal();
-            summarize(args, host, recorded);
+            summary::print(args.out.clone(), origin, recorded, &mut relay);
         }
         Ok(_) => {}
         Err(error) => say(&format!("{error:#}")),
@@ -105,13 +103,19 @@ fn host_name() -> String {
     name.filter(|name| !name.is_empty()).unwrap_or("unnamed".into())
 }
 
-fn prepare(args: &Args, host: &str, user: Option<User>) -> Result<Recorder> {
-    let mut nvml_process =
-        Command::new(std::env::current_exe().context("cannot find this program's own file")?);
-    nvml_process.args([NVML_SUBCOMMAND, "--"]).args(&args.nvml_lib);
+/// Still this very program after an upgrade has replaced its file.
+fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("whyidle").arg(subcommand);
+    command
+}
+
+fn prepare(args: &Args, origin: &Origin, user: Option<User>) -> Result<Recorder> {
+    let mut nvml_process = this_program(NVML_SUBCOMMAND);
+    nvml_process.arg("--").args(&args.nvml_lib);
     Recorder::prepare(Options {
         data: Data::parse(&args.out)?,
-        origin: Origin { cluster: args.cluster.clone(), host: host.into() },
+        origin: origin.clone(),
         nvml_process,
         workload: workload::name(&args.command),
         labels: args.label.clone(),
@@ -133,41 +137,4 @@ fn refuse(args: &Args, error: &io::Error, under_sudo: bool) -> ! {
     };
     say(&format!("cannot run {}: {error}; {advice}", args.command[0].display()));
     process::exit(if is_missing { 127 } else { 126 })
-}
-
-fn summarize(args: &Args, host: String, recorded: Recorded) {
-    let whole = Selection { data: args.out.clone(), ..Selection::default() };
-    let report_command = format!("whyidle report {}", whole.flags());
-    let shown = Selection { run: Some(recorded.run), ..whole };
-    // The filters only spare reading the rest of a shared folder.
-    let read = Selection {
-        since: Some(recorded.started_at.to_jiff().to_string()),
-        cluster: Some(args.cluster.clone()),
-        host: Some(host),
-        ..shown.clone()
-    };
-    let (sender, summary) = mpsc::channel();
-    let _ = thread::Builder::new()
-        .spawn(move || drop(sender.send(read.open().and_then(|session| Ok(session.report()?)))));
-    match summary.recv_timeout(SUMMARY_PATIENCE) {
-        Ok(Ok(found)) => {
-            let next = report::next_command(&found, &shown);
-            let screen = render::report::screen(&found, &jiff::tz::TimeZone::UTC, &next);
-            let _ = write!(io::stderr(), "\n{screen}");
-        }
-        Ok(Err(error))
-            if matches!(
-                error.downcast_ref(),
-                Some(whyidle_queries::Error::RunUsedNoGpu { .. })
-            ) =>
-        {
-            say(&format!(
-                "the command was not seen using a GPU; `{report_command}` shows all of this host's"
-            ));
-        }
-        Ok(Err(error)) => say(&format!("recorded, but there is no summary: {error:#}")),
-        Err(_) => {
-            say(&format!("recorded; for the summary, run `whyidle report {}`", shown.flags()))
-        }
-    }
 }

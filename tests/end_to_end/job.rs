@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use whyidle_testkit::python_with;
 
@@ -29,12 +31,15 @@ fn the_exit_status_is_the_commands() {
 
 #[test]
 fn the_job_inherits_just_what_it_would_without_whyidle() {
+    const INHERITED: [&str; 2] = ["--ignore-signal=HUP,PIPE", "--block-signal=CHLD,USR1"];
     let bench = Bench::new();
     let script =
         "ls /proc/self/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; umask; ulimit -c; cat";
     let run = |before: Vec<&std::ffi::OsStr>| {
         let input = fs::File::open(workload("common.py")).unwrap();
-        stdout(&succeed(clean("nohup").args(before).args(["sh", "-c", script]).stdin(input)))
+        stdout(&succeed(
+            clean("env").args(INHERITED).args(before).args(["sh", "-c", script]).stdin(input),
+        ))
     };
     let record = bench.record(&[]);
     assert_eq!(
@@ -63,6 +68,37 @@ fn signals_are_passed_on() {
     }
     assert_eq!(job.wait().unwrap().code(), Some(5));
     assert_eq!(bench.row("FROM runs")["exit_code"], 5);
+}
+
+#[test]
+fn a_signal_to_the_whole_job_is_not_passed_on_again() {
+    let bench = Bench::new();
+    // A signal fails one `read`, and the end of input the next.
+    let script = "trap 'echo xcpu' XCPU; echo ready; while read -r _ || [ $((tries += 1)) -lt 2 ]; do :; done";
+    let mut record = bench.record(&["--quiet"]);
+    record.args(["sh", "-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut job = record.process_group(0).spawn().unwrap();
+    let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "ready");
+    thread::sleep(Duration::from_millis(500));
+    killpg(Pid::from_raw(job.id() as i32), Signal::SIGXCPU).unwrap();
+    thread::sleep(Duration::from_millis(500));
+    assert!(job.wait().unwrap().success());
+    assert_eq!(lines.collect::<Vec<_>>(), ["xcpu"]);
+}
+
+#[test]
+fn users_who_share_a_folder_can_all_record_into_it() {
+    let Some(bench) = Bench::traced() else { return };
+    fs::create_dir(&bench.data).unwrap();
+    fs::set_permissions(&bench.data, fs::Permissions::from_mode(0o1777)).unwrap();
+    for uid in [0, NOBODY, NOBODY - 1].map(|uid| uid.to_string()) {
+        let output = succeed(bench.record(&["--quiet"]).env("SUDO_UID", &uid).arg("true"));
+        assert_eq!(stderr(&output), "");
+        let own =
+            succeed(clean("find").arg(&bench.data).args(["-name", "*.parquet", "-uid", &uid]));
+        assert_has(&stdout(&own), &["recordings"]);
+    }
 }
 
 #[test]

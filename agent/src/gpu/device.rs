@@ -37,7 +37,7 @@ impl<'nvml> Reader<'nvml> {
             minor_number: number(device.minor_number()),
             pci_bus_id: device.pci_info().ok().map(|pci| pci.bus_id),
             driver_version: nvml.sys_driver_version().ok(),
-            memory_total_bytes: memory(nvml, &device).and_then(|(total, _)| total.try_into().ok()),
+            memory_total_bytes: memory(nvml, &device).total,
             power_limit_mw: number(device.enforced_power_limit()),
             mig_enabled: device.mig_mode().ok().map(|mode| mode.current == 1),
             ..Gpu::default()
@@ -90,9 +90,11 @@ impl<'nvml> Reader<'nvml> {
         let holders = raw::holders(self.nvml, &self.device);
         let at_ns = clock::now_ns();
         let device = &self.device;
+        let memory = memory(self.nvml, device);
         let state = GpuState {
             gpu_uuid: self.gpu.gpu_uuid.clone(),
-            memory_used_bytes: memory(self.nvml, device).and_then(|(_, used)| used.try_into().ok()),
+            memory_used_bytes: memory.used,
+            memory_reserved_bytes: memory.reserved,
             power_mw: number(device.power_usage()),
             energy_mj: number(device.total_energy_consumption()),
             temperature_c: number(device.temperature(TemperatureSensor::Gpu)),
@@ -110,6 +112,7 @@ impl<'nvml> Reader<'nvml> {
     fn take_uses(&mut self) -> Vec<ProcessUse> {
         let entries = self.device.process_utilization_stats(self.use_cursor).unwrap_or_default();
         let now = Clocks::read();
+        let since_ns = self.use_cursor.and_then(|cursor| now.monotonic_ns(cursor));
         let is_first = self.use_cursor.is_none();
         let cursor = self.use_cursor.get_or_insert(0);
         let mut uses = Vec::new();
@@ -119,7 +122,7 @@ impl<'nvml> Reader<'nvml> {
             match at_ns.zip(reading(entry.sm_util, Some(entry.mem_util))) {
                 Some((at_ns, reading)) if (1..raw::MAX_PID).contains(&entry.pid) => {
                     *cursor = entry.timestamp.max(*cursor);
-                    uses.push(ProcessUse { at_ns, pid: entry.pid as i32, reading });
+                    uses.push(ProcessUse { at_ns, since_ns, pid: entry.pid as i32, reading });
                 }
                 _ => self.discarded += 1,
             }
@@ -170,10 +173,25 @@ fn number<From, To: TryFrom<From>>(answer: Result<From, NvmlError>) -> Option<To
     answer.ok()?.try_into().ok()
 }
 
-/// Total and used bytes.
-fn memory(nvml: &Nvml, device: &Device) -> Option<(u64, u64)> {
-    let current = device.memory_info().ok().map(|memory| (memory.total, memory.used));
-    current.or_else(|| raw::first_memory_info(nvml, device))
+#[derive(Default)]
+struct Memory {
+    total: Option<i64>,
+    used: Option<i64>,
+    reserved: Option<i64>,
+}
+
+fn memory(nvml: &Nvml, device: &Device) -> Memory {
+    let bytes = |value: u64| value.try_into().ok();
+    match device.memory_info() {
+        Ok(found) => Memory {
+            total: bytes(found.total),
+            used: bytes(found.used),
+            reserved: bytes(found.reserved),
+        },
+        Err(_) => raw::first_memory_info(nvml, device)
+            .map(|(total, used)| Memory { total: bytes(total), used: bytes(used), reserved: None })
+            .unwrap_or_default(),
+    }
 }
 
 #[cfg(test)]

@@ -39,6 +39,7 @@ pub struct Holder {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ProcessUse {
     pub at_ns: u64,
+    pub since_ns: Option<u64>,
     pub pid: i32,
     pub reading: Reading,
 }

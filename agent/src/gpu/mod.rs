@@ -209,6 +209,7 @@ impl GpuSource {
             let recent = poll.uses.iter().filter(|used| used.at_ns >= flush.start_ns);
             uses.extend(recent.map(|used| GpuProcessSample {
                 ts: flush.clock.utc(used.at_ns),
+                since_ts: used.since_ns.map(|ns| flush.clock.utc(ns)),
                 gpu_uuid: gpu_uuid.clone(),
                 process: numbers[&used.pid],
                 busy_percent: used.reading.busy_percent,

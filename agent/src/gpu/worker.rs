@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
@@ -27,8 +27,8 @@ const EARLY: Duration = Duration::from_secs(5);
 /// The whole of the NVML process. `library` defaults to the driver's own.
 pub fn serve_nvml(library: Option<&Path>) -> io::Result<()> {
     // A scheduler signals every process of a job at once; the last samples are still wanted.
-    use Signal::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
-    SigSet::from_iter([SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]).thread_block()?;
+    SigSet::all().thread_block()?;
+    let _ = nix::sys::prctl::set_name(c"whyidle-nvml");
     // Whatever the library prints must not end up among the messages.
     let mut out = Output(BufWriter::new(io::stdout().as_fd().try_clone_to_owned()?.into()));
     nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?;

@@ -10,9 +10,10 @@ use whyidle_agent_ebpf::{Landmarks, Life};
 
 use crate::clock::MILLISECOND_NS;
 
-/// A large memory map takes milliseconds to read, so a new program is read only at these ages,
-/// and once more when it first holds a GPU.
-const AGES_MS: [u64; 5] = [50, 300, 1_000, 3_000, 10_000];
+/// A large memory map takes milliseconds to read. So a program's is read each time that its age has
+/// doubled, within these bounds, until `libcuda` shows; and when it first holds a GPU.
+const LEAST_PAUSE_NS: u64 = 50 * MILLISECOND_NS;
+const MOST_PAUSE_NS: u64 = 60_000 * MILLISECOND_NS;
 
 /// Device and inode.
 type FileId = ((i32, i32), u64);
@@ -20,14 +21,18 @@ type FileId = ((i32, i32), u64);
 struct Subject {
     pid: i32,
     started_ns: u64,
-    surveys: usize,
+    due_ns: u64,
     is_holder: bool,
-    is_urgent: bool,
 }
 
 #[derive(Default)]
 pub struct Surveyor {
     subjects: HashMap<u64, Subject>,
+    symbols: Symbols,
+}
+
+#[derive(Default)]
+struct Symbols {
     /// Where `_PyRuntime` is from the start of a file's first mapping, and its size.
     python_runtimes: HashMap<FileId, Option<[u64; 2]>>,
 }
@@ -40,31 +45,33 @@ impl Surveyor {
         } else if life.change != Life::RENAMED {
             let (pid, started_ns) = (life.pid as i32, life.at_ns);
             let subject =
-                Subject { pid, started_ns, surveys: 0, is_holder: false, is_urgent: false };
+                Subject { pid, started_ns, due_ns: started_ns + LEAST_PAUSE_NS, is_holder: false };
             self.subjects.insert(life.process, subject);
         }
     }
 
-    pub fn note_holder(&mut self, process: u64, pid: i32) {
-        if let Some(subject) = self.subjects.get_mut(&process).filter(|found| found.pid == pid) {
-            subject.is_urgent |= !std::mem::replace(&mut subject.is_holder, true);
+    pub fn note_holder(&mut self, process: u64) {
+        if let Some(subject) = self.subjects.get_mut(&process).filter(|found| !found.is_holder) {
+            (subject.is_holder, subject.due_ns) = (true, 0);
         }
     }
 
     /// The landmarks of the processes that are due.
     pub fn survey(&mut self, now_ns: u64) -> Vec<(u64, Landmarks)> {
-        let due = self.subjects.iter_mut().filter_map(|(process, subject)| {
-            let age_ms = now_ns.saturating_sub(subject.started_ns) / MILLISECOND_NS;
-            let surveys = AGES_MS.partition_point(|due_ms| *due_ms <= age_ms);
-            let is_older = std::mem::replace(&mut subject.surveys, surveys) < surveys;
-            (std::mem::take(&mut subject.is_urgent) || is_older).then_some((*process, subject.pid))
+        let due = self.subjects.iter_mut().filter(|(_, subject)| subject.due_ns <= now_ns);
+        let found = due.filter_map(|(process, subject)| {
+            let found = self.symbols.landmarks_of(subject.pid).unwrap_or_default();
+            let pause_ns =
+                now_ns.saturating_sub(subject.started_ns).clamp(LEAST_PAUSE_NS, MOST_PAUSE_NS);
+            subject.due_ns = if found.cuda[1] == 0 { now_ns + pause_ns } else { u64::MAX };
+            (found != Landmarks::default()).then_some((*process, found))
         });
-        let due: Vec<_> = due.collect();
-        let found = due.into_iter().filter_map(|(process, pid)| Some((process, self.read(pid)?)));
-        found.filter(|(_, landmarks)| *landmarks != Landmarks::default()).collect()
+        found.collect()
     }
+}
 
-    fn read(&mut self, pid: i32) -> Option<Landmarks> {
+impl Symbols {
+    fn landmarks_of(&mut self, pid: i32) -> Option<Landmarks> {
         let mut found = Landmarks::default();
         for map in Process::new(pid).and_then(|process| process.maps()).ok()? {
             let MMapPath::Path(path) = &map.pathname else { continue };

@@ -75,8 +75,8 @@ impl KernelSource {
     }
 
     /// A process that holds a GPU has loaded `libcuda` by now.
-    pub fn note_holder(&mut self, process: u64, pid: i32) {
-        self.surveyor.note_holder(process, pid);
+    pub fn note_holder(&mut self, process: u64) {
+        self.surveyor.note_holder(process);
     }
 
     pub fn poll(&mut self, census: &mut Census) {
