@@ -51,9 +51,18 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-/// A query that shows when the largest finding happened.
+/// A query that shows when the largest finding happened. Where free GPUs outweigh a run's own
+/// findings, the report on that run alone.
 pub fn next_command(report: &Report, selection: &Selection) -> String {
     let cause = report.findings.first().map_or("busy", |finding| &finding.cause);
+    let run = report.findings.iter().find_map(|finding| finding.run.as_deref());
+    if let Some(run) = run.filter(|_| cause == "unallocated" && selection.run.is_none()) {
+        return format!(
+            "whyidle report {} --run {}",
+            selection.flags(),
+            render::text::shell_word(run)
+        );
+    }
     format!(
         "whyidle sql {} \"SELECT ts, resource, sum(gpu_seconds) FROM ledger WHERE cause = '{cause}' GROUP BY ALL ORDER BY ts\"",
         selection.flags()

@@ -92,7 +92,10 @@ fn parse_time(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp> 
         return Ok(time);
     }
     if let Ok(time) = text.parse::<civil::DateTime>() {
-        return Ok(zone.to_timestamp(time)?);
+        return zone
+            .to_timestamp(time)
+            .ok()
+            .with_context(|| format!("{text} is out of range; give a nearer time"));
     }
     match text.parse::<Span>() {
         Ok(ago) => Ok(now.to_zoned_datetime(zone.clone()).checked_sub(ago.abs())?.timestamp()),

@@ -22,13 +22,17 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// The query. Without one, the views and their columns are listed
-    #[arg(value_name = "SQL")]
+    #[arg(value_name = "SQL", allow_hyphen_values = true)]
     query: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let query = args.query.as_deref().unwrap_or("FROM views");
-    ensure!(query.contains(char::is_alphanumeric), "the query is empty; try 'FROM ledger'");
+    // Hyphens are let through for a query that opens with a comment.
+    ensure!(
+        !query.starts_with('-') || query.contains('\n'),
+        "{query} is no flag of `whyidle sql`; see --help"
+    );
     let (session, zone) = (args.selection.open()?, args.selection.time_zone()?);
     session.skipped().iter().for_each(|skipped| say(skipped));
     let answer = session.query(query)?;

@@ -58,6 +58,8 @@ code! {
         STOPPED = 20, "stopped";
         /// In `sched_yield`. Only CPU samples have this state.
         YIELD = 21, "yield";
+        /// Asleep right after asking whether a child, which still runs, has ended.
+        CHILD_POLL = 22, "child_poll";
     }
 }
 
@@ -103,7 +105,7 @@ code! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Activity {
-    /// The [`Thread::id`](crate::Thread::id) that ended the wait, or 0.
+    /// The [`Thread::id`](crate::Thread::id) that ended the wait or is waited for, or 0.
     pub waker: u64,
     /// By state: an IPv6 or IPv4-mapped address in network order; `[device, mount id]` of a file;
     /// `[token]` of a futex or pipe; `[system call + 1]` of a wait in the kernel. Zero if unknown.

@@ -46,6 +46,9 @@ pub struct Thread {
     pub activity: Activity,
     /// Kernel address of the `eventpoll` that it waits on, or 0.
     pub epoll: u64,
+    /// When it last asked after one child, and that child's kernel thread id.
+    pub asked_ns: u64,
+    pub asked_tid: u64,
     /// The instruction that last faulted on a file, and that file's device.
     pub fault_ip: u64,
     pub fault_device: u32,

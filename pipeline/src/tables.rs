@@ -163,7 +163,7 @@ tables! {
     GpuProcessSample in gpu_process_samples, ordered by [gpu_uuid, process, ts] {
         /// The driver's time of the sample.
         ts: Timestamp,
-        /// The time of the sample before it, of any process; NULL if there was none in three minutes.
+        /// The start of the time that it is a mean of; NULL for all that the driver remembers.
         since_ts: Option<Timestamp>,
         /// The card.
         gpu_uuid: String,
@@ -237,7 +237,7 @@ tables! {
         /// What ended the wait: `thread`, `outsider`, `interrupt`, `kernel` or `signal`.
         ended_by: Option<String>,
         /// The traced thread that ended the wait. For the part of a wait before that thread was
-        /// born, its nearest older ancestor.
+        /// born, its nearest older ancestor. If no thread ended a wait for one child, that child.
         waker: Option<i64>,
         /// The time.
         duration_us: i32,

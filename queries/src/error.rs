@@ -10,7 +10,7 @@ pub enum Error {
     Scratch(io::Error),
     #[error("the recordings in {0} have no GPU; check that `nvidia-smi` works, and record again")]
     NoGpu(PathBuf),
-    #[error("run {run} used no GPU in {path}; `whyidle sql 'FROM runs'` lists the runs")]
+    #[error("{path} has no run {run} that used a GPU; the view `runs` lists those that it has")]
     RunUsedNoGpu { run: String, path: PathBuf },
     #[error("DuckDB does not know the time zone {0}; give a name such as Europe/Paris")]
     TimeZone(String),

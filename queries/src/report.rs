@@ -63,6 +63,7 @@ result_row! {
         cause: String,
         resource: Option<String>,
         workload: Option<String>,
+        run: Option<String>,
         confidence: String,
         gpu_seconds: f64,
         cost: Option<f64>,

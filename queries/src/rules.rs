@@ -26,7 +26,8 @@ pub const SETUP: &[Script] = &scripts!("setup": "inputs", "attributed", "meaning
 
 /// What was recorded, and who held what. These see all the evidence at once.
 pub const INVENTORY: &[Script] = &scripts!(
-    "whole": "coverage", "gpu_prices", "runs", "processes", "threads", "feeders", "holds", "wanted"
+    "whole": "coverage", "gpu_prices", "runs", "processes", "identities", "threads", "cuda_signs", "feeders",
+    "holds", "wanted"
 );
 
 pub const VIEWS: &[Script] =
@@ -34,7 +35,7 @@ pub const VIEWS: &[Script] =
 
 /// Needed only for the ledger, and they too see all the evidence.
 const HISTORY: &[Script] =
-    &scripts!("whole": "spans", "known_wakers", "hidden_holders", "free_edges");
+    &scripts!("whole": "spans", "shifts", "known_wakers", "hidden_holders", "free_edges");
 
 /// Run once for each hour, which bounds their memory.
 const HOURLY: &[Script] = &scripts!(

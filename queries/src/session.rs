@@ -100,7 +100,11 @@ impl Session {
 
     /// Runs a user's SQL, and returns the result of its last statement.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
-        let refuse = |error: duckdb::Error| Error::Query(error.to_string());
+        let refuse = |error| match error {
+            // DuckDB gives no message for text that holds no statement.
+            duckdb::Error::DuckDBFailure(_, None) => Error::Query("the query is empty".into()),
+            error => Error::Query(error.to_string()),
+        };
         let lower = sql.to_lowercase();
         if LEDGER_WORDS.iter().any(|word| lower.contains(word)) {
             self.attributed()?;

@@ -111,6 +111,7 @@ scenarios! {
     blocking_sync_is_not_a_lock: shape(&["blocking", "cpu"], "cpu");
     cold_mapped_file: shape(&["serial", "mapped"], "mapped");
     shell_for_each_batch: shape(&["shell"], "sleep");
+    polled_child_and_timed_join: shape(&["impatient"], "network");
     event_loop_network: shape(&["event_loop"], "network");
 }
 

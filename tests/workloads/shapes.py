@@ -72,6 +72,22 @@ def shell():
         gpu.step(0.1)
 
 
+def impatient():
+    """Waits for a child with a time-out, which Python does by polling, from a joined thread."""
+
+    def feed():
+        gpu = common.Gpu()
+        once = [sys.executable, common.__file__, "network"]
+        subprocess.run(once, stdout=subprocess.DEVNULL, timeout=600)
+        gpu.step(0.0)
+
+    feeder = threading.Thread(target=feed)
+    feeder.start()
+    while feeder.is_alive():
+        feeder.join(0.3)
+    common.Gpu().step(0.5)
+
+
 def event_loop():
     async def train():
         gpu = common.Gpu()

@@ -5,8 +5,9 @@ use whyidle_agent_ebpf::{Activity, Call, State, Thread};
 
 use crate::files::{describe, file_of, is_in_memory, name_mount, token};
 use crate::kernel::{Registers, Task, call_class, read, read_user};
-use crate::maps::{STACK_COPY, STACK_WORDS, at, landmarks};
+use crate::maps::{STACK_COPY, STACK_WORDS, at, landmarks, traced};
 
+const ASK_TO_WAIT_NS: u64 = 500_000;
 const POLL_ENTRY_BYTES: u64 = 8;
 const POLL_ENTRIES_READ: u64 = 4;
 
@@ -53,9 +54,24 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
         }
         _ => {}
     }
+    name_awaited_child(thread);
     refine_by_task_flags(task, registers, number, thread);
     if thread.activity.state != State::GIL {
         thread.activity.in_cuda = in_cuda(registers, thread.process).into();
+    }
+}
+
+/// A wait for a child that has a time-out, as in Python's `subprocess`, is a loop of asking and sleeping.
+#[inline(always)]
+fn name_awaited_child(thread: &mut Thread) {
+    let state = thread.activity.state;
+    let has_just_asked = thread.since_ns < core::mem::take(&mut thread.asked_ns) + ASK_TO_WAIT_NS;
+    if has_just_asked
+        && (state == State::TIMER || state == State::CHILD)
+        && let Some(child) = traced(thread.asked_tid as u32)
+    {
+        thread.activity.waker = child.id;
+        thread.activity.state = if state == State::TIMER { State::CHILD_POLL } else { state };
     }
 }
 

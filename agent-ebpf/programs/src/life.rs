@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use whyidle_agent_ebpf::{Activity, Life, State, Thread, loss};
 
-use crate::kernel::{Task, now_ns, read};
+use crate::kernel::{Task, current_tid, now_ns, read};
 use crate::maps::{LANDMARKS, SPAWNER, THREADS, at, count_loss, landmarks, send, setting, traced};
 
 #[btf_tracepoint(function = "sched_process_fork")]
@@ -29,6 +29,8 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
         since_ns: born_ns,
         activity: Activity::of(State::RUNNABLE),
         epoll: 0,
+        asked_ns: 0,
+        asked_tid: 0,
         fault_ip: 0,
         fault_device: 0,
         pid_level,
@@ -65,6 +67,16 @@ pub fn task_rename(context: BtfTracePointContext) -> i32 {
     let task = Task(context.arg(0));
     if let Some(thread) = traced(task.tid()) {
         announce(task, thread, Life::RENAMED, now_ns(), context.arg(1));
+    }
+    0
+}
+
+/// Fires in every `wait` call, also one that does not block. Its argument is 0 for "any child".
+#[btf_tracepoint(function = "sched_process_wait")]
+pub fn sched_process_wait(context: BtfTracePointContext) -> i32 {
+    if let Some(thread) = traced(current_tid()) {
+        thread.asked_ns = now_ns();
+        thread.asked_tid = read::<u32>(context.arg(0), at!(ids_first)).into();
     }
     0
 }

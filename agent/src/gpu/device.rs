@@ -115,6 +115,10 @@ impl<'nvml> Reader<'nvml> {
         let since_ns = self.use_cursor.and_then(|cursor| now.monotonic_ns(cursor));
         let is_first = self.use_cursor.is_none();
         let cursor = self.use_cursor.get_or_insert(0);
+        if entries.is_empty() {
+            // Or the next answer would be a mean over all the idle time before it.
+            *cursor = self.sample_cursor.max(*cursor);
+        }
         let mut uses = Vec::new();
         for entry in entries {
             let at_ns = now.monotonic_ns(entry.timestamp);

@@ -16,8 +16,14 @@ use super::{Error, calls};
 /// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
 pub const SAMPLE_HZ: u64 = 49;
 
-const TRACEPOINTS: [&str; 5] =
-    ["sched_switch", "sched_waking", "sched_process_fork", "sched_process_exec", "task_rename"];
+const TRACEPOINTS: [&str; 6] = [
+    "sched_switch",
+    "sched_process_wait",
+    "sched_waking",
+    "sched_process_fork",
+    "sched_process_exec",
+    "task_rename",
+];
 /// The first that the kernel has is used.
 const FAULT_TRACEPOINTS: [&str; 2] = ["mm_filemap_fault", "mm_filemap_add_to_page_cache"];
 

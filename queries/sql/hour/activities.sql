@@ -40,5 +40,5 @@ UNION ALL BY NAME
 SELECT * EXCLUDE (token, is_unanswered), false AS on_cpu FROM waits WHERE NOT is_unanswered
 UNION ALL BY NAME
 SELECT * EXCLUDE (token, is_unanswered, waker, likely_waker), false AS on_cpu,
-       likely_waker AS waker, true AS is_inferred
+       coalesce(waker, likely_waker) AS waker, true AS is_inferred
 FROM borrowed;

@@ -29,9 +29,11 @@ WITH shares AS MATERIALIZED (
            if(answers.cause IS NULL, unexplained, answers.resource),
            CASE WHEN is_assumed THEN 'low'
                 ELSE coalesce(answers.confidence::VARCHAR, if(unexplained IS NULL, 'high', 'low')) END,
-           idle_seconds * coalesce(answers.share, 1)
+           idle_seconds * coalesce(weight, 1) * coalesce(answers.share, 1)
     FROM shares
-    LEFT JOIN rules.questions USING (recording_id, gpu_uuid, second, owner)
+    LEFT JOIN (
+        SELECT * REPLACE (gpu_recording_id AS recording_id) FROM rules.questions
+    ) USING (recording_id, gpu_uuid, second, owner)
     LEFT JOIN rules.answers USING (question)
 )
 SELECT second, recording_id, gpu_uuid, run, workload, share_method, state, cause, resource, source,

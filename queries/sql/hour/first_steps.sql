@@ -7,11 +7,11 @@
 -- can make an ordinary sleep look like a wait on the GPU.
 CREATE OR REPLACE TABLE rules.first_steps AS
 WITH parts AS (
-    SELECT question, gpu_uuid, owner, busy_us, mixes.*
+    SELECT question, gpu_uuid, busy_us, doubt, mixes.*
     FROM rules.questions JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
 ), measured AS (
-    SELECT question, recording_id, gpu_uuid, owner, second, busy_us,
+    SELECT question, recording_id, gpu_uuid, thread, second, busy_us,
            sum(if(relation = 'gpu_wait', duration_us, 0)) AS gpu_wait_us,
            sum(if(relation = 'spin', duration_us, 0)) AS spin_us,
            sum(if(relation = 'compute', duration_us, 0)) AS compute_us,
@@ -27,7 +27,7 @@ WITH parts AS (
     )) AS busy_us)
     FROM measured
     WINDOW neighbours AS (
-        PARTITION BY recording_id, gpu_uuid, owner ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING
+        PARTITION BY recording_id, gpu_uuid, thread ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING
     )
 ), absorbed AS (
     SELECT *,
@@ -51,7 +51,7 @@ WITH parts AS (
     SELECT question, waker,
            if(is_gil, 'gil', cause) AS cause,
            if(is_gil, gil_holder, resource) AS resource,
-           if(is_overlapped, least(confidence, 'medium'::rules.confidence), confidence) AS confidence,
+           least(confidence, doubt, if(is_overlapped, 'medium', 'high')::rules.confidence) AS confidence,
            -- The floor leaves the plain mix in place if the busy time absorbs everything.
            duration_us * greatest(1e-9, CASE relation
                WHEN 'gpu_wait' THEN 1 - from_waits_us / gpu_wait_us

@@ -1,32 +1,55 @@
--- One row per GPU, second and traced owner with idle time: the thread whose delay must be explained.
+-- One row per GPU, second, traced owner and thread whose delay must explain that owner's idle time.
+-- `recording_id` is the recording that traced the thread; `gpu_recording_id` won the GPU's second.
 --
--- It is the feeder of the run's holder; of several holders, the one that does the most work. Where
--- that thread is not alive, the holder's main thread stands in, and then the run's first thread.
+-- The thread is the one that next feeds the GPU for the holder, else the one that last did. Where
+-- it is not alive, the holder's main thread stands in, and then the run's first thread. Holders of
+-- one run that all work on the GPU share its idle time by their work.
 CREATE OR REPLACE TABLE rules.questions AS
-WITH candidates AS (
-    SELECT recording_id, gpu_uuid, owner, work, score, start_us AS hold_start_us, end_us AS hold_end_us,
-           unnest([thread, process]) AS thread, unnest([1, 2]) AS preference
-    FROM rules.holds JOIN rules.feeders USING (recording_id, process)
-    UNION ALL
-    SELECT DISTINCT recording_id, gpu_uuid, owner, 0, 0, 0, 0, roots.process, 3
-    FROM rules.holds JOIN rules.processes AS roots USING (recording_id, run)
+WITH idle AS (
+    SELECT recording_id, gpu_uuid, second, owner, busy_us, covered_us
+    FROM rules.gpu_time JOIN rules.owners USING (recording_id, gpu_uuid, second)
+    WHERE observed_us > busy_us
+), holders AS (
+    SELECT idle.*, tracer_id, traced_process, max(work) AS work, max(gpus) AS gpus,
+           bool_or(rules.part_in(second, start_us, end_us) > 0) AS is_holding
+    FROM idle
+    JOIN (
+        SELECT *, count(DISTINCT gpu_uuid) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
+        FROM rules.holds WHERE traced
+    ) USING (recording_id, gpu_uuid, owner)
+    GROUP BY ALL
+), candidates AS (
+    SELECT holders.*, score,
+           unnest([coalesce(next.thread, last.thread), feeders.thread, traced_process]) AS thread,
+           unnest([1, 2, 3]) AS preference,
+           -- Nothing ties a thread to one GPU of several; and a feeder that left no sign is a guess.
+           CASE WHEN gpus > 1 AND cuda_threads > 1 THEN 'low'
+                WHEN score = 0 AND threads > 1 THEN 'medium' END AS doubt
+    FROM holders
+    JOIN rules.feeders ON feeders.recording_id = tracer_id AND feeders.process = traced_process
+    ASOF LEFT JOIN rules.shifts AS next
+      ON next.recording_id = tracer_id AND next.process = traced_process AND holders.second <= next.second
+    ASOF LEFT JOIN rules.shifts AS last
+      ON last.recording_id = tracer_id AND last.process = traced_process AND holders.second > last.second
+    UNION ALL BY NAME
+    SELECT DISTINCT holders.* REPLACE (process AS traced_process, 0 AS work, 0 AS gpus, false AS is_holding),
+           0 AS score, process AS thread, 4 AS preference
+    FROM holders JOIN rules.processes AS roots ON roots.recording_id = tracer_id AND roots.run = owner
     WHERE roots.traced AND roots.parent IS NULL
 ), alive AS (
-    SELECT *, unnest(rules.seconds_of(
-        greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())
-    )) AS second
-    FROM candidates JOIN rules.threads USING (recording_id, thread)
-), chosen AS (
-    SELECT recording_id, gpu_uuid, second, owner, thread AS feeder, busy_us
-    FROM rules.gpu_time
-    JOIN rules.owners USING (recording_id, gpu_uuid, second)
-    JOIN alive USING (recording_id, gpu_uuid, second, owner)
-    WHERE observed_us > busy_us
+    SELECT candidates.*, least(rules.part_in(second, start_us, end_us), covered_us // 2) AS presence
+    FROM candidates JOIN rules.threads ON threads.recording_id = tracer_id AND threads.thread = candidates.thread
+    WHERE rules.part_in(second, start_us, end_us) > 0
     QUALIFY row_number() OVER (
-        PARTITION BY recording_id, gpu_uuid, second, owner
-        ORDER BY least(rules.part_in(second, start_us, end_us), covered_us // 2) DESC,
-                 rules.part_in(second, hold_start_us, hold_end_us) > 0 DESC,
-                 work DESC, score DESC, preference, thread
+        PARTITION BY candidates.recording_id, gpu_uuid, second, owner, traced_process ORDER BY presence DESC, preference
     ) = 1
+), chosen AS (
+    FROM alive
+    WINDOW rivals AS (PARTITION BY recording_id, gpu_uuid, second, owner)
+    QUALIFY (is_holding AND work > 0 AND presence = max(presence) OVER rivals)
+         OR row_number() OVER (rivals ORDER BY presence DESC, is_holding DESC, work DESC, score DESC, preference, thread) = 1
 )
-SELECT row_number() OVER () AS question, * FROM chosen;
+SELECT row_number() OVER () AS question, recording_id AS gpu_recording_id, tracer_id AS recording_id,
+       gpu_uuid, second, owner, thread AS feeder, busy_us, doubt::rules.confidence AS doubt,
+       (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, gpu_uuid, second, owner) AS weight
+FROM chosen;

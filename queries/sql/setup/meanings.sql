@@ -28,6 +28,7 @@ FROM (VALUES
     ('epoll',           true,  'unknown',         'sleep', 'low',    'an event loop that nothing woke'),
     ('signal',          true,  'unknown',         'sleep', 'low',    'a wait for a signal'),
     ('child',           true,  'unknown',         NULL,    'low',    'a child that was not traced'),
+    ('child_poll',      true,  'sleep',           NULL,    'medium', 'thread'),
     ('kernel',          true,  'unknown',         NULL,    'low',    'a wait in the kernel'),
     ('lost',            false, 'unknown',         NULL,    'low',    'kernel evidence was lost')
 ) AS meanings (state, passes_on, cause, on_timeout, confidence, names);

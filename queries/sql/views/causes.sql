@@ -40,7 +40,7 @@ FROM (VALUES
     ('gpu_fault', 'idle', false, 'the GPU had a fatal Xid', 'Xid',
      'Drain the host, then reset or replace the GPU.'),
     ('unknown', 'idle', true, 'the evidence does not say why', 'what was missing',
-     'Record the GPU''s own job with `sudo whyidle record`; its threads can then be followed.'),
+     'The resource names what was missing, and the schema `evidence` has all that was recorded.'),
     ('unobserved', 'unobserved', true, 'not measured, so neither busy nor idle', 'why',
      'Check that `nvidia-smi` shows utilization for this GPU.')
 ) AS causes (cause, state, detected, meaning, resource, advice);

@@ -5,11 +5,15 @@ SELECT make_timestamptz(second * 1000000) AS ts,
        team, namespace, attributed.workload, run,
        state, cause, resource, NULL::VARCHAR AS phase, attributed.source, confidence,
        gpu_seconds,
-       gpu_seconds / 3600 * coalesce(price_per_hour, recorded_price) AS cost,
+       gpu_seconds / 3600 * coalesce(price_per_hour, recorded_price, run_price) AS cost,
        share_method, labels
 FROM rules.attributed
 JOIN rules.coverage USING (recording_id, gpu_uuid)
-LEFT JOIN rules.runs USING (recording_id, run)
+LEFT JOIN (
+    -- A run that another recording saw keeps its own labels, and its price if that one has none.
+    SELECT DISTINCT ON (run) run, team, namespace, labels, recorded_price AS run_price
+    FROM rules.runs JOIN rules.coverage USING (recording_id)
+) USING (run)
 LEFT JOIN rules.gpu_prices USING (gpu_model);
 
 COMMENT ON VIEW timeline IS 'The ledger, second by second.';

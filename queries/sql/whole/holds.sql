@@ -1,4 +1,4 @@
--- One row per recording, GPU and process that held it: from when to when, and for which owner.
+-- One row per recording, GPU and unbroken hold of it by one process: when, and for which owner.
 CREATE TABLE rules.holds AS
 WITH polls AS (
     SELECT recording_id, gpu_uuid, ts,
@@ -31,25 +31,32 @@ WITH polls AS (
     ANTI JOIN polls USING (recording_id, gpu_uuid)
     ANTI JOIN reported USING (recording_id, gpu_uuid)
     WHERE score > 0
+), starts AS (
+    SELECT *, start_us > max(end_us) OVER (
+        PARTITION BY recording_id, gpu_uuid, process ORDER BY start_us, end_us
+        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ) AS follows_a_gap
+    FROM reported
 ), held AS (
     SELECT recording_id, gpu_uuid, process, min(start_us) AS start_us, max(end_us) AS end_us,
            avg(memory_bytes) AS memory_bytes, sum(work) AS work, false AS is_assumed
-    FROM reported
-    GROUP BY recording_id, gpu_uuid, process
+    FROM (
+        SELECT *, count(*) FILTER (follows_a_gap) OVER (
+            PARTITION BY recording_id, gpu_uuid, process ORDER BY start_us
+        ) AS hold
+        FROM starts
+    )
+    GROUP BY recording_id, gpu_uuid, process, hold
     UNION ALL
     SELECT *, 0, rules.end_us(NULL::TIMESTAMPTZ), NULL, 0, true FROM assumed
 )
-SELECT recording_id, gpu_uuid, process, memory_bytes, work, is_assumed,
-       greatest(held.start_us, processes.start_us, coverage.start_us) AS start_us,
-       least(held.end_us, processes.end_us, coverage.end_us) AS end_us,
-       -- A process outside any run is its own owner.
-       coalesce(processes.run, 'process ' || process) AS owner,
-       coalesce(processes.run, CASE WHEN processes.name IS NOT NULL THEN 'pid-' || pid END) AS run,
-       coalesce(runs.workload, processes.name) AS workload,
-       coalesce(traced, false) AS traced,
-       epoch_us(runs.started_at) AS run_start_us,
-       least(epoch_us(runs.ended_at), coverage.end_us) AS run_end_us
+SELECT recording_id, gpu_uuid, process, tracer_id, traced_process, run, workload,
+       memory_bytes, work, is_assumed, coalesce(traced, false) AS traced,
+       coalesce(owner, 'process ' || process) AS owner,
+       greatest(held.start_us, identities.start_us, coverage.start_us) AS start_us,
+       least(held.end_us, identities.end_us, coverage.end_us) AS end_us,
+       run_start_us,
+       least(run_end_us, coverage.end_us) AS run_end_us
 FROM held
 JOIN rules.coverage USING (recording_id, gpu_uuid)
-LEFT JOIN rules.processes USING (recording_id, process)
-LEFT JOIN rules.runs USING (recording_id, run);
+LEFT JOIN rules.identities USING (recording_id, process);

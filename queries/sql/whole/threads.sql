@@ -2,7 +2,8 @@
 CREATE TABLE rules.threads AS
 SELECT recording_id, thread, process, name,
        greatest(epoch_us(started_at), recorded.start_us) AS start_us,
-       least(rules.end_us(ended_at), recorded.end_us) AS end_us
+       least(rules.end_us(ended_at), recorded.end_us) AS end_us,
+       epoch_us(ended_at) // 1000000 AS exit_second
 FROM evidence.threads
 JOIN (SELECT DISTINCT recording_id, start_us, end_us FROM rules.coverage) AS recorded USING (recording_id)
 QUALIFY row_number() OVER (PARTITION BY recording_id, thread ORDER BY ended_at NULLS LAST, ts DESC) = 1;

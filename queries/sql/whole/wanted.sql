@@ -7,6 +7,6 @@ FROM rules.coverage, rules.scope
 WHERE greatest(start_us, since_us) < least(end_us, until_us)
   AND (scope.run IS NULL OR EXISTS (
       FROM rules.holds
-      WHERE holds.run = scope.run
+      WHERE holds.run = scope.run AND tracer_id = holds.recording_id
         AND holds.recording_id = coverage.recording_id AND holds.gpu_uuid = coverage.gpu_uuid
   ));

@@ -1,5 +1,7 @@
 //! Who owns a GPU-second, and which recording speaks for it.
 
+use whyidle_pipeline::tables::{GpuProcessSample, Process};
+
 use crate::scene::{FEEDER, GPU, MIDNIGHT_US, Scene, Stored, assert_close, spent};
 
 const BY_OWNER_AND_CAUSE: &str =
@@ -80,4 +82,60 @@ fn a_sample_across_the_end_had_its_work_inside_only_if_the_gpu_was_then_free() {
         let found = Stored::new([&scene]).sums(BY_OWNER_AND_CAUSE);
         assert_close(&found, &[("p2 busy", busy), ("p2 unknown", 0.1 - busy)]);
     }
+}
+
+#[test]
+fn two_recorded_runs_on_one_gpu_each_keep_their_name_and_causes() {
+    let scenes =
+        [("a", 10, 20, "timer"), ("b", 20, 10, "file")].map(|(id, own_pid, other_pid, state)| {
+            let mut scene = idle_gpu(id, 2);
+            let (ts, started_at) = (scene.at(0), Some(scene.at(0)));
+            let own = Process {
+                ts,
+                started_at,
+                process: FEEDER,
+                pid: own_pid,
+                traced: true,
+                ..Process::default()
+            };
+            scene.add(Process { process: 2, pid: other_pid, traced: false, ..own.clone() });
+            scene.add(Process { run: Some(id.into()), ..own }).thread(FEEDER, FEEDER);
+            scene.poll(GPU, 0, &[(FEEDER, None), (2, None)]).always(FEEDER, &[spent(state, 1000)]);
+            scene
+        });
+    assert_close(
+        &Stored::new(&scenes).sums(BY_OWNER_AND_CAUSE),
+        &[("a sleep", 1.0), ("b storage", 1.0)],
+    );
+}
+
+#[test]
+fn a_process_that_lets_go_does_not_share_the_next_holders_time() {
+    let mut scene = idle_gpu("job", 9);
+    scene.process(FEEDER, true).process(2, false).always(FEEDER, &[spent("timer", 1000)]);
+    for (second, holder) in (0..).zip([FEEDER, 0, 0, 0, 2, 0, 0, 0, FEEDER]) {
+        scene.poll(GPU, second * 1000, Some((holder, None)).filter(|_| holder != 0).as_slice());
+    }
+    let expected = [("job sleep", 7.0), ("p2 unknown", 2.0)];
+    assert_close(&Stored::new([&scene]).sums(BY_OWNER_AND_CAUSE), &expected);
+}
+
+#[test]
+fn working_holders_of_one_run_share_its_idle_time_by_their_work() {
+    let mut scene = idle_gpu("job", 1);
+    for (process, state, busy_percent) in
+        [(FEEDER, "timer", 0), (2, "file", 74), (3, "outbound_socket", 24)]
+    {
+        let (ts, gpu_uuid) = (scene.at(500), GPU.into());
+        scene.add(GpuProcessSample {
+            ts,
+            gpu_uuid,
+            process,
+            busy_percent,
+            ..GpuProcessSample::default()
+        });
+        scene.process(process, true).always(process, &[spent(state, 1000)]);
+    }
+    scene.poll(GPU, 0, &[(FEEDER, None), (2, None), (3, None)]);
+    assert_close(&scene.idle(), &[("storage", 0.75), ("network", 0.25)]);
 }

@@ -1,6 +1,6 @@
 //! Finding the feeder, subtracting busy time, and following wakers.
 
-use whyidle_pipeline::tables::{ThreadSpan, ThreadSum};
+use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
 
 use crate::scene::{FEEDER, Scene, assert_close, spent, waited_for};
 
@@ -144,4 +144,27 @@ fn lost_evidence_and_states_from_a_later_release_are_unknown() {
     );
     scene.process(2, true).always(2, &[spent("file", 500)]);
     assert_close(&scene.idle(), &[("sleep", 0.3), ("storage", 0.1), ("unknown", 0.6)]);
+}
+
+#[test]
+fn the_feeder_changes_when_another_thread_takes_over() {
+    let mut scene = Scene::job(10, 50);
+    scene
+        .thread(2, FEEDER)
+        .during(0, 2, &[spent("running", 1000)])
+        .cpu_samples(2, "running", true, 999);
+    scene.always(FEEDER, &[spent("running", 500), spent("file", 500)]);
+    for second in 1..10 {
+        let (ts, state) = (scene.at(second * 1000), "running".into());
+        scene.add(CpuSample {
+            ts,
+            thread: FEEDER,
+            state,
+            in_cuda: true,
+            samples: 24,
+            resource: None,
+        });
+        scene.during(second, 2, &[spent("timer", 1000)]);
+    }
+    assert_close(&scene.idle(), &[("cpu", 0.5), ("sleep", 1.0), ("storage", 3.5)]);
 }

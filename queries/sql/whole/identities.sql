@@ -1,0 +1,28 @@
+-- One row per recording and process: who it is, and which recording knows it best.
+--
+-- What one recording sees as a stranger may be another's own run. `/proc` gives a start time only
+-- to a hundredth of a second.
+CREATE TABLE rules.identities AS
+WITH placed AS (
+    FROM rules.processes
+    JOIN (SELECT DISTINCT recording_id, cluster, host FROM rules.coverage) USING (recording_id)
+), matched AS (
+    SELECT seen.recording_id, seen.process,
+           coalesce(known.recording_id, seen.recording_id) AS tracer_id,
+           coalesce(known.process, seen.process) AS traced_process
+    FROM placed AS seen
+    LEFT JOIN (FROM placed WHERE run IS NOT NULL AND start_us > 0) AS known
+      ON known.cluster = seen.cluster AND known.host = seen.host AND known.pid = seen.pid
+     AND seen.run IS NULL AND abs(known.start_us - seen.start_us) < 30000
+    QUALIFY row_number() OVER (PARTITION BY seen.recording_id, seen.process ORDER BY known.traced DESC, tracer_id) = 1
+)
+SELECT matched.*, traced, start_us, end_us,
+       -- A process outside any run is its own owner.
+       coalesce(best.run, 'process ' || matched.process) AS owner,
+       coalesce(best.run, CASE WHEN name IS NOT NULL THEN 'pid-' || pid END) AS run,
+       coalesce(workload, name) AS workload,
+       epoch_us(started_at) AS run_start_us,
+       rules.end_us(ended_at) AS run_end_us
+FROM matched
+JOIN rules.processes AS best ON best.recording_id = tracer_id AND best.process = traced_process
+LEFT JOIN rules.runs ON runs.recording_id = tracer_id AND runs.run = best.run;
