@@ -128,6 +128,14 @@ impl Bench {
             .collect()
     }
 
+    /// Each workload's largest cause of idle time, in the order of their names.
+    pub fn top_causes_by_workload(&self) -> Value {
+        let query = "SELECT list(cause ORDER BY workload) AS causes FROM (
+             SELECT workload, cause FROM ledger WHERE state = 'idle' GROUP BY workload, cause
+             QUALIFY row_number() OVER (PARTITION BY workload ORDER BY sum(gpu_seconds) DESC) = 1)";
+        self.row(query)["causes"].take()
+    }
+
     /// Checks the ledger against the recording's length, and returns its busy time over the true one.
     pub fn busy_ratio(&self, gpu: u32) -> f64 {
         let row = self.row(&format!(

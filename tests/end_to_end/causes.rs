@@ -239,10 +239,5 @@ fn the_demo_finds_its_planted_causes() {
     let Some(bench) = Bench::traced() else { return };
     let output = succeed(crate::bench::whyidle().arg("demo").arg("--out").arg(&bench.data));
     assert_has(&stdout(&output), &["SIMULATED", "GPU held", "Next: whyidle sql"]);
-    let top = bench.row(
-        "SELECT list(cause ORDER BY workload) AS causes FROM (
-             SELECT workload, cause FROM ledger WHERE state = 'idle' GROUP BY workload, cause
-             QUALIFY row_number() OVER (PARTITION BY workload ORDER BY sum(gpu_seconds) DESC) = 1)",
-    );
-    assert_eq!(top["causes"], serde_json::json!(["cpu", "network", "storage"]));
+    assert_eq!(bench.top_causes_by_workload(), serde_json::json!(["cpu", "network", "storage"]));
 }

@@ -7,4 +7,5 @@ mod causes;
 mod drivers;
 mod job;
 mod reading;
+mod released;
 mod storage;

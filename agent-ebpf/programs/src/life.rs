@@ -75,8 +75,9 @@ pub fn task_rename(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "sched_process_wait")]
 pub fn sched_process_wait(context: BtfTracePointContext) -> i32 {
     if let Some(thread) = traced(current_tid()) {
+        let child: u64 = context.arg(0);
         thread.asked_ns = now_ns();
-        thread.asked_tid = read::<u32>(context.arg(0), at!(ids_first)).into();
+        thread.asked_tid = if child == 0 { 0 } else { read::<u32>(child, at!(ids_first)).into() };
     }
     0
 }

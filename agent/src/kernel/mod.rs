@@ -35,6 +35,8 @@ pub enum Error {
     Refused,
     #[error("this kernel cannot be traced ({0}); it takes Linux 5.15 or later, built with BTF")]
     Unsupported(String),
+    #[error("the kernel rejected the BPF programs ({0}); please report this with its version")]
+    Rejected(String),
     #[error(
         "tracing gave a wrong answer for {0} in its self-check; please report this with your kernel's version"
     )]

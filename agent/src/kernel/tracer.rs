@@ -187,5 +187,5 @@ fn explain(error: anyhow::Error) -> Error {
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let first = lines.next().unwrap_or_default();
     let reason = lines.take_while(|line| !line.starts_with("verification time")).last();
-    Error::Unsupported(reason.map_or(first.into(), |reason| format!("{error}: {reason}")))
+    Error::Rejected(reason.map_or(first.into(), |reason| format!("{error}: {reason}")))
 }

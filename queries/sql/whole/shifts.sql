@@ -1,8 +1,8 @@
 -- One row per process and second in which it fed a GPU: the thread that did.
 --
 -- The work can pass from one thread to another, as after a warm-up. Of the threads seen in CUDA
--- within two seconds, the one seen most overall counts. A sign counts only while a GPU works, so a
--- thread that merely watches the GPU does not take over during a stall.
+-- in this second or the next two, the one seen most overall counts. A sign counts only while a GPU
+-- works, so a thread that merely watches the GPU does not take over during a stall.
 CREATE TABLE rules.shifts AS
 WITH working AS (
     SELECT DISTINCT recording_id, unnest(rules.seconds_of(epoch_us(ts), epoch_us(end_ts))) AS second
@@ -15,6 +15,6 @@ WITH working AS (
 )
 SELECT DISTINCT recording_id, process, second,
        arg_max(thread, (score, -thread)) OVER (
-           PARTITION BY recording_id, process ORDER BY second RANGE BETWEEN 2 PRECEDING AND 2 FOLLOWING
+           PARTITION BY recording_id, process ORDER BY second RANGE BETWEEN CURRENT ROW AND 2 FOLLOWING
        ) AS thread
 FROM signs;

@@ -166,5 +166,5 @@ fn the_feeder_changes_when_another_thread_takes_over() {
         });
         scene.during(second, 2, &[spent("timer", 1000)]);
     }
-    assert_close(&scene.idle(), &[("cpu", 0.5), ("sleep", 1.0), ("storage", 3.5)]);
+    assert_close(&scene.idle(), &[("cpu", 0.5), ("storage", 4.5)]);
 }
