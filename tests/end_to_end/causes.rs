@@ -73,13 +73,13 @@ fn shape(shape: &[&str], work: &str) {
 fn dataloader(work: &str) {
     let Some((bench, python)) = set_up(&["torch"]) else { return };
     bench.write_dataset();
-    // Importing PyTorch is idle time too, and rightly `cpu`. Warm its files, then outlast it.
+    // Loading and unloading PyTorch is idle time too, and rightly `cpu`. Warm its files, then outlast it.
     let import = || {
         let started = Instant::now();
         succeed(clean(&python).args(["-c", "import torch"]));
         started.elapsed().as_secs_f64()
     };
-    let times_import = if work == "network" { 20.0 } else { 8.0 };
+    let times_import = if work == "network" { 35.0 } else { 10.0 };
     let seconds = (import().min(import()) * times_import).clamp(10.0, 120.0).to_string();
     let mut record = bench.record(&[]);
     succeed(

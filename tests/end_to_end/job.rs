@@ -33,19 +33,19 @@ fn the_exit_status_is_the_commands() {
 fn the_job_inherits_just_what_it_would_without_whyidle() {
     const INHERITED: [&str; 2] = ["--ignore-signal=HUP,PIPE", "--block-signal=CHLD,USR1"];
     let bench = Bench::new();
-    let script =
-        "ls /proc/self/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; umask; ulimit -c; cat";
-    let run = |before: Vec<&std::ffi::OsStr>| {
+    // The last seven digits of a mask leave out the two signals that belong to the C library.
+    let probe = ["sed", "-nE", r"s/^(Sig(Blk|Ign)):.*(.{7})$/\1 \3/p", "/proc/self/status"];
+    let script = ["sh", "-c", "ls /proc/self/fd; umask; ulimit -c; cat"];
+    let run = |before: &[&std::ffi::OsStr], job: &[&str]| {
         let input = fs::File::open(workload("common.py")).unwrap();
-        stdout(&succeed(
-            clean("env").args(INHERITED).args(before).args(["sh", "-c", script]).stdin(input),
-        ))
+        stdout(&succeed(clean("env").args(INHERITED).args(before).args(job).stdin(input)))
     };
     let record = bench.record(&[]);
-    assert_eq!(
-        run([record.get_program()].into_iter().chain(record.get_args()).collect()),
-        run(vec![])
-    );
+    let recorder: Vec<_> = [record.get_program()].into_iter().chain(record.get_args()).collect();
+    assert_has(&run(&[], &probe), &["SigBlk 0010200", "SigIgn"]);
+    for job in [&probe[..], &script] {
+        assert_eq!(run(&recorder, job), run(&[], job));
+    }
 }
 
 #[test]

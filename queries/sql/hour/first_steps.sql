@@ -19,12 +19,18 @@ WITH parts AS (
     FROM parts
     GROUP BY ALL
 ), totals AS (
-    -- An NVML sample that straddles two seconds moves some busy time from one to the other. A second
-    -- with more time in CUDA than busy time takes back what its neighbours have over.
-    SELECT * REPLACE (busy_us + greatest(0, least(
-        gpu_wait_us + spin_us - busy_us,
-        coalesce(sum(greatest(busy_us - gpu_wait_us - spin_us, 0)) OVER neighbours, 0)
-    )) AS busy_us)
+    -- An NVML sample that straddles two seconds moves some busy time from one to the other, and
+    -- what that leaves unabsorbed would read as CPU work. So a second takes back the busy time
+    -- that its neighbours have over: by the samples in CUDA, or by a small excess over all that
+    -- their feeder could absorb.
+    SELECT * REPLACE (busy_us + greatest(
+        least(
+            gpu_wait_us + spin_us - busy_us,
+            sum(greatest(busy_us - gpu_wait_us - spin_us, 0)) OVER neighbours
+        ),
+        coalesce(sum(busy_us - gpu_wait_us - active_us)
+            FILTER (busy_us - gpu_wait_us - active_us BETWEEN 0 AND 100000) OVER neighbours, 0)
+    ) AS busy_us)
     FROM measured
     WINDOW neighbours AS (
         PARTITION BY recording_id, gpu_uuid, thread ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING

@@ -2,14 +2,20 @@
 -- a `cause`. `relation` says how the part can overlap the GPU's work.
 CREATE OR REPLACE TABLE rules.mixes AS
 WITH present AS (
-    SELECT DISTINCT recording_id, second, thread AS waker, true AS is_present FROM rules.thread_time
+    SELECT recording_id, second, thread AS waker, true AS is_present,
+           -- The driver's own thread waits for the GPU, and then wakes those that synchronize.
+           bool_or(state = 'gpu_device' OR (in_cuda AND ended_by IS DISTINCT FROM 'thread')) AS is_drivers
+    FROM rules.thread_time
+    GROUP BY recording_id, second, thread
 ), judged AS (
     SELECT recording_id, second, thread, duration_us,
            state = 'gil' AS is_gil,
            CASE WHEN on_cpu AND in_cuda THEN 'spin'
                 WHEN on_cpu THEN 'compute'
                 WHEN state IN ('runnable', 'throttled') THEN 'queue'
-                WHEN state = 'gpu_device' OR (in_cuda AND state IN ('futex', 'timer', 'pipe')) THEN 'gpu_wait'
+                WHEN state = 'gpu_device' THEN 'gpu_wait'
+                -- Woken by any other thread, the address of libcuda on its stack was a stale one.
+                WHEN in_cuda AND state IN ('futex', 'timer', 'pipe') AND coalesce(is_drivers, true) THEN 'gpu_wait'
                 ELSE 'wait' END AS relation,
            CASE WHEN passes_on AND is_present AND waker <> thread THEN waker END AS next_thread,
            coalesce(is_inferred, false) AS is_inferred,

@@ -21,6 +21,27 @@ fn busy_time_absorbs_waits_on_the_gpu_first_then_cpu_and_run_queue_pro_rata() {
 }
 
 #[test]
+fn a_wait_inside_cuda_is_on_the_gpu_only_if_the_drivers_thread_ends_it() {
+    for (wakers_state, expected) in [("gpu_device", ("cpu", 0.5)), ("file", ("storage", 0.5))] {
+        let mut scene = Scene::job(1, 50);
+        scene.always(
+            FEEDER,
+            &[ThreadSum { in_cuda: true, ..waited_for(2, 500) }, spent("running", 500)],
+        );
+        scene.thread(2, FEEDER).always(2, &[spent(wakers_state, 1000)]);
+        assert_close(&scene.idle(), &[expected]);
+    }
+}
+
+#[test]
+fn busy_time_that_a_sample_moved_across_a_second_is_not_cpu_work() {
+    let mut scene = Scene::job(2, 30);
+    scene.during(0, FEEDER, &[spent("running", 340), spent("file", 660)]);
+    scene.during(1, FEEDER, &[spent("running", 260), spent("file", 740)]);
+    assert_close(&scene.idle(), &[("storage", 1.4)]);
+}
+
+#[test]
 fn cpu_time_that_is_left_is_what_the_samples_outside_cuda_say() {
     let mut scene = Scene::job(1, 50);
     scene.always(FEEDER, &[spent("running", 1000)]).cpu_samples(FEEDER, "running", true, 25);
