@@ -22,9 +22,9 @@ tables! {
         boot_id: Option<String>,
         /// What made it: `record`.
         kind: String,
-        /// Its best source of evidence: `ebpf` or `nvml`.
+        /// Its best source of evidence: `ebpf`, `proc` or `nvml`.
         source: String,
-        /// Why it has no kernel evidence.
+        /// Why its source is not `ebpf`.
         degraded: Option<String>,
         /// Version of whyidle.
         agent_version: String,
@@ -234,7 +234,8 @@ tables! {
         token: Option<i32>,
         /// Whether its stack had an address inside `libcuda` when it blocked.
         in_cuda: bool,
-        /// What ended the wait: `thread`, `outsider`, `interrupt`, `kernel` or `signal`.
+        /// What ended the wait: `thread`, `outsider`, `interrupt`, `kernel` or `signal`. From
+        /// `/proc`, which does not say: `guess` where a `waker` is given.
         ended_by: Option<String>,
         /// The traced thread that ended the wait. For the part of a wait before that thread was
         /// born, its nearest older ancestor. If no thread ended a wait for one child, that child.
@@ -243,6 +244,15 @@ tables! {
         duration_us: i32,
         /// How many such waits ended in this second. Kept only where there is a `token`.
         waits: Option<i32>,
+        /// For a file: `read`, `write`, `sync`, `lookup` or `fault`. For a wait in epoll, whose
+        /// state is that of the descriptor that it stands for: `event_loop`.
+        detail: Option<String>,
+        /// `sync` or `alloc` inside a call that `--cuda-probes` timed; else `other` if `libcuda`
+        /// was the nearest caller on the stack.
+        cuda_call: Option<String>,
+        /// With `--cuda-probes`, the order of intervals, from 1, since the thread last had to wait
+        /// in a synchronize call. Short intervals share a step.
+        sync_step: Option<i32>,
     }
 
     /// A long interval of a thread. An open one is written again as it grows. Of the rows with the
@@ -268,6 +278,29 @@ tables! {
         waker: Option<i64>,
         /// Whether the thread was still in this state at `end_ts`.
         is_open: bool,
+        /// As in `thread_sums`.
+        detail: Option<String>,
+        /// As in `thread_sums`.
+        cuda_call: Option<String>,
+        /// As in `thread_sums`.
+        sync_step: Option<i32>,
+    }
+
+    /// A time in which a traced process listened on a TCP port, or owed or awaited an answer. Short
+    /// ones that touch are merged. Of the rows that differ only in their end, the longest is current.
+    SocketSpan in socket_spans, superseded by [kind, resource, thread, ts], until end_ts {
+        /// Start of the interval, or of the day.
+        ts: Timestamp,
+        /// End of the interval, or of what is known of it.
+        end_ts: Timestamp,
+        /// The row in `threads` that began it.
+        thread: i64,
+        /// `listen`; `request`, from reading on an accepted socket to the end of the answer; `call`,
+        /// an outbound exchange begun right after a request was read; or `connect`, the moment at
+        /// which a process first connected to a port that the run itself listens on.
+        kind: String,
+        /// The peer of a call; otherwise `port N`.
+        resource: String,
     }
 
     /// How often the CPU sampler found a thread doing one thing during one second.
@@ -276,7 +309,8 @@ tables! {
         ts: Timestamp,
         /// The row in `threads`.
         thread: i64,
-        /// `running` for the program's own work; else `file`, `gpu_device`, `memory` or `yield`.
+        /// `running` for the program's own work; else `file`, `gpu_device`, `memory`, `yield` (in
+        /// `sched_yield`, `poll` or the like) or `spin` (at a spin-wait instruction).
         state: String,
         /// The mount point of a file.
         resource: Option<String>,
@@ -284,6 +318,10 @@ tables! {
         in_cuda: bool,
         /// The count.
         samples: i32,
+        /// As in `thread_sums`.
+        detail: Option<String>,
+        /// As in `thread_sums`. No sample is taken inside a timed call.
+        cuda_call: Option<String>,
     }
 
     /// Something that happened to the recording itself.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 
 use crate::run;
 
-const CONDA_PACKAGES: &[&str] = &["python=3.12", "pytorch-cpu", "numpy", "pyarrow", "pip"];
+const CONDA_PACKAGES: &[&str] =
+    &["python=3.12", "pytorch-cpu", "numpy", "pyarrow", "pyzmq", "ipykernel", "pip"];
 const PIP_PACKAGES: &[&str] = &["nvidia-ml-py", "ruff"];
 
 /// Installs the Python that the tests look for, and prints its `bin` folder.

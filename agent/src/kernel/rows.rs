@@ -31,7 +31,15 @@ impl<'a> Rows<'a> {
         let count = (amount / ONE_INTERVAL) as i32;
         let duration_us = ((amount % ONE_INTERVAL + 500) / 1000) as i32;
         if key.activity.sampled == 1 {
-            self.samples.push(CpuSample { ts, thread, state, resource, in_cuda, samples: count });
+            self.samples.push(CpuSample {
+                ts,
+                thread,
+                state,
+                resource,
+                in_cuda,
+                samples: count,
+                ..CpuSample::default()
+            });
         } else if duration_us > 0 {
             let waits = token.map(|_| count);
             let sum = ThreadSum {
@@ -45,6 +53,7 @@ impl<'a> Rows<'a> {
                 waker,
                 duration_us,
                 waits,
+                ..ThreadSum::default()
             };
             self.sums.push(sum);
         }

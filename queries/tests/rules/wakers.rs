@@ -183,7 +183,7 @@ fn the_feeder_changes_when_another_thread_takes_over() {
             state,
             in_cuda: true,
             samples: 24,
-            resource: None,
+            ..CpuSample::default()
         });
         scene.during(second, 2, &[spent("timer", 1000)]);
     }
