@@ -47,7 +47,7 @@ code! {
         INBOUND = 12, "inbound_socket";
         FILE = 13, "file";
         FILE_LOCK = 14, "file_lock";
-        /// Completions of Linux AIO or io_uring.
+        /// Completions of io_uring, on no known file.
         ASYNC_IO = 15, "async_io";
         TERMINAL = 16, "terminal";
         GPU_DEVICE = 17, "gpu_device";
@@ -56,10 +56,12 @@ code! {
         /// Reclaim, compaction or swap.
         MEMORY = 19, "memory";
         STOPPED = 20, "stopped";
-        /// In `sched_yield`. Only CPU samples have this state.
+        /// In `sched_yield`, `poll` or the like. Only CPU samples have this state.
         YIELD = 21, "yield";
         /// Asleep right after asking whether a child, which still runs, has ended.
         CHILD_POLL = 22, "child_poll";
+        /// At the instruction that spin-waits use. Only CPU samples have this state.
+        SPIN = 23, "spin";
     }
 }
 
@@ -101,6 +103,34 @@ code! {
     }
 }
 
+code! {
+    /// What was done to a file, or that a wait was an event loop's.
+    Detail {
+        NONE = 0, "none";
+        READ = 1, "read";
+        WRITE = 2, "write";
+        SYNC = 3, "sync";
+        LOOKUP = 4, "lookup";
+        FAULT = 5, "fault";
+        EVENT_LOOP = 6, "event_loop";
+    }
+}
+
+code! {
+    /// How surely a thread is inside `libcuda`.
+    Cuda {
+        OUTSIDE = 0, "outside";
+        /// Its stack has an address of the library, which may be a stale one.
+        ON_STACK = 1, "on_stack";
+        /// It runs in the library, or in a system library that the library called.
+        CALLER = 2, "other";
+        /// Between the probes on a synchronize call.
+        SYNC = 3, "sync";
+        /// Between the probes on an allocation call.
+        ALLOC = 4, "alloc";
+    }
+}
+
 /// One kind of thing that a thread spent time on. Equal activities are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -114,11 +144,12 @@ pub struct Activity {
     pub port: u16,
     pub state: State,
     pub ended_by: EndedBy,
-    /// 1 if the thread's stack had an address inside `libcuda`.
-    pub in_cuda: u8,
+    pub cuda: Cuda,
     /// 1 for a CPU sample, which has no duration.
     pub sampled: u8,
-    pub padding: [u8; 2],
+    pub detail: Detail,
+    /// The thread's [`Probed::step`](crate::Probed::step).
+    pub step: u8,
 }
 
 impl Activity {
@@ -129,9 +160,10 @@ impl Activity {
             port: 0,
             state,
             ended_by: EndedBy::UNSEEN,
-            in_cuda: 0,
+            cuda: Cuda::OUTSIDE,
             sampled: 0,
-            padding: [0; 2],
+            detail: Detail::NONE,
+            step: 0,
         }
     }
 

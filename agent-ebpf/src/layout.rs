@@ -90,6 +90,7 @@ layout! {
     path_walk_mount: required "nameidata.path.mnt",
     mapping_inode: required "address_space.host",
     page_mapping: required "folio.mapping" | "page.mapping",
+    ring_request_file: optional "io_kiocb.file",
 
     socket_sock: required "socket.sk",
     sock_family: required "sock.__sk_common.skc_family",
@@ -98,6 +99,9 @@ layout! {
     sock_peer_port: required "sock.__sk_common.skc_dport",
     sock_local_port: required "sock.__sk_common.skc_num",
     sock_backlog: required "sock.sk_max_ack_backlog",
+    sock_protocol: required "sock.sk_protocol",
+    packet_sock: required "sk_buff.sk",
+    packet_paged_bytes: required "sk_buff.data_len",
 
     epoll_ready: required "eventpoll.rdllist",
     list_last: required "list_head.prev",

@@ -2,13 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Activity, Call, Layout};
+use crate::{Activity, Call, Cuda, Detail, Layout};
 
 pub const WINDOW_NS: u64 = 1_000_000_000;
 /// A sum holds nanoseconds below this, and a count of intervals or samples in multiples of it.
 pub const ONE_INTERVAL: u64 = 1 << 32;
 pub const MAX_THREADS: u32 = 16_384;
 pub const MAX_SUMS: u32 = 32_768;
+pub const MAX_SOCKETS: u32 = 8192;
 pub const EVENT_RING_BYTES: u32 = 4 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
 
@@ -28,6 +29,8 @@ pub struct Settings {
     pub hardirq_mask: u32,
     pub layout: Layout,
     pub calls: [Call; MAX_SYSTEM_CALLS],
+    /// What each system call does to a file.
+    pub details: [Detail; MAX_SYSTEM_CALLS],
 }
 
 /// A traced thread, keyed by its id in the initial PID namespace.
@@ -44,8 +47,10 @@ pub struct Thread {
     /// When `activity` began.
     pub since_ns: u64,
     pub activity: Activity,
-    /// Kernel address of the `eventpoll` that it waits on, or 0.
-    pub epoll: u64,
+    pub event_loop: EventLoop,
+    pub probed: Probed,
+    /// Kernel address of the file that it last used through io_uring, or 0.
+    pub ring_file: u64,
     /// When it last asked after one child, and that child's kernel thread id.
     pub asked_ns: u64,
     pub asked_tid: u64,
@@ -62,6 +67,8 @@ impl Thread {
     /// Linux never assigns an id of 2^22 or more.
     const TID_BITS: u32 = 22;
 
+    pub const BLANK: Self = bytemuck::zeroed();
+
     pub const fn id_of(tid: u32, born_ns: u64) -> u64 {
         ((born_ns >> 10) << Self::TID_BITS) | tid as u64
     }
@@ -69,6 +76,40 @@ impl Thread {
     pub const fn tid_of(id: u64) -> u32 {
         (id & ((1 << Self::TID_BITS) - 1)) as u32
     }
+}
+
+/// What a thread that waits in epoll is waiting for.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct EventLoop {
+    /// Kernel address of the `eventpoll` that it waits on now, or 0.
+    pub epoll: u64,
+    /// When it got a CPU after its last such wait; 0 if it has had none.
+    pub resumed_ns: u64,
+    /// What ended that wait.
+    pub last_event: Activity,
+    /// The last event that led to real work.
+    pub awaited: Activity,
+    /// 1 from the end of a wait until the thread has a CPU.
+    pub is_resuming: u32,
+    /// 1 if it has woken another thread since.
+    pub has_woken: u32,
+}
+
+/// What the probes on `libcuda` know about a thread.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Probed {
+    /// When it entered `call`.
+    pub entered_ns: u64,
+    /// When it last returned from waiting for the GPU.
+    pub synced_ns: u64,
+    /// When `step` began.
+    pub step_ns: u64,
+    /// Numbers its intervals since `synced_ns`, from 1; 0 if that is long ago, or never was.
+    pub step: u8,
+    pub call: Cuda,
+    pub padding: [u8; 6],
 }
 
 /// Address ranges in a process, which the agent finds in its memory map. Keyed by process.
@@ -79,6 +120,10 @@ pub struct Landmarks {
     pub cuda: [u64; 2],
     /// Start and length of CPython's `_PyRuntime`.
     pub python_runtime: [u64; 2],
+    /// The same for the code of libc, libpthread and the vDSO.
+    pub system: [[u64; 2]; 3],
+    /// The same for the code of the program and of libpython.
+    pub program: [[u64; 2]; 2],
 }
 
 /// Key of the time, or the samples, of one activity of one thread in one window.
@@ -125,7 +170,41 @@ impl Life {
     pub const EXITED: u32 = 3;
 }
 
-const _: () = assert!(size_of::<Span>() != size_of::<Life>());
+/// A step in an exchange on a TCP socket. Its size, too, tells it from the other events.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Traffic {
+    /// Kernel address of the socket.
+    pub socket: u64,
+    /// For a call, the socket of the request that it serves.
+    pub request: u64,
+    /// The thread that began the exchange.
+    pub thread: u64,
+    pub at_ns: u64,
+    /// For [`Self::WENT_ON`], when the last part of the answer passed.
+    pub since_ns: u64,
+    /// As [`Activity::resource`] and [`Activity::port`].
+    pub address: [u32; 4],
+    pub port: u32,
+    pub change: u32,
+}
+
+impl Traffic {
+    pub const LISTENED: u32 = 0;
+    /// To a port that a traced thread listens on.
+    pub const CONNECTED: u32 = 1;
+    /// A request was read, or a call was made.
+    pub const BEGAN: u32 = 2;
+    /// The answer's first part passed, or the socket closed.
+    pub const ENDED: u32 = 3;
+    /// A further part of the answer passed.
+    pub const WENT_ON: u32 = 4;
+}
+
+const _: () = {
+    let [span, life, traffic] = [size_of::<Span>(), size_of::<Life>(), size_of::<Traffic>()];
+    assert!(span != life && span != traffic && life != traffic);
+};
 
 /// Slots of the `LOSSES` map.
 pub mod loss {

@@ -29,6 +29,8 @@ pub struct Options {
     pub workload: String,
     pub labels: Vec<(String, String)>,
     pub price_per_hour: Option<f64>,
+    /// Whether to time the job's synchronize and allocation calls with uprobes.
+    pub cuda_probes: bool,
     /// Who the job and the files belong to, if not this process's user.
     pub user: Option<User>,
     pub warn: Warn,
@@ -64,7 +66,14 @@ impl Recorder {
         let Options { origin, warn, .. } = options;
         let mut gpus = GpuSource::start(options.nvml_process, warn)?;
         let clock = Clock::read();
-        let kernel = KernelSource::start(clock);
+        let mut kernel = KernelSource::start(clock);
+        match kernel.as_mut().map(|kernel| options.cuda_probes.then(|| kernel.probe_cuda())) {
+            Ok(Some(Err(error))) => warn(&format!("the job runs without --cuda-probes: {error}")),
+            Err(_) if options.cuda_probes => {
+                warn("--cuda-probes needs kernel tracing, and is ignored")
+            }
+            _ => {}
+        }
         gpus.await_devices()?;
         let id = new_id();
         let sink = Sink::open(&options.data, &id, options.user.as_ref(), warn)?;

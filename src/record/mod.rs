@@ -46,6 +46,9 @@ pub struct Args {
     /// The host to store it under [default: this machine's name]
     #[arg(long, env = "WHYIDLE_HOST", value_name = "NAME", value_parser = parse_name)]
     host: Option<String>,
+    /// Time CUDA's synchronize and allocation calls. Use it when a job works while its GPU does
+    #[arg(long)]
+    cuda_probes: bool,
     /// Print no summary
     #[arg(long)]
     quiet: bool,
@@ -120,6 +123,7 @@ fn prepare(args: &Args, origin: &Origin, user: Option<User>) -> Result<Recorder>
         workload: workload::name(&args.command),
         labels: args.label.clone(),
         price_per_hour: args.price,
+        cuda_probes: args.cuda_probes,
         user,
         warn: say,
     })

@@ -3,6 +3,7 @@
 use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, SumKey, Thread, WINDOW_NS};
 
 use crate::maps::{SUMS, send, setting};
+use crate::probes;
 
 #[inline(always)]
 pub fn window_of(ns: u64) -> u64 {
@@ -16,6 +17,7 @@ pub fn close_interval(thread: &mut Thread, end_ns: u64) {
     if end_ns <= start_ns {
         return;
     }
+    probes::stamp(thread, end_ns);
     let window = window_of(start_ns);
     let amount = ONE_INTERVAL + end_ns - start_ns;
     if window == window_of(end_ns) && add(thread.id, window, &thread.activity, amount) {

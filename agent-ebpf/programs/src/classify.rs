@@ -1,11 +1,12 @@
 //! What the current thread is about to block on, from the registers it entered the kernel with.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use whyidle_agent_ebpf::{Activity, Call, State, Thread};
+use whyidle_agent_ebpf::{Activity, Call, Detail, State, Thread};
 
+use crate::cuda::{self, within};
+use crate::event_loop;
 use crate::files::{describe, file_of, is_in_memory, name_mount, token};
-use crate::kernel::{Registers, Task, call_class, read, read_user};
-use crate::maps::{STACK_COPY, STACK_WORDS, at, landmarks, traced};
+use crate::kernel::{Registers, Task, call_class, call_detail, read, read_user};
+use crate::maps::{at, landmarks, traced};
 
 const ASK_TO_WAIT_NS: u64 = 500_000;
 const POLL_ENTRY_BYTES: u64 = 8;
@@ -19,7 +20,7 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
     let call = call_class(number);
     let first = registers.get(at!(regs_arg0));
     thread.activity = Activity::of(State::KERNEL);
-    thread.epoll = 0;
+    thread.event_loop.epoll = 0;
     let wait = &mut thread.activity;
     match call {
         Call::DESCRIPTOR => describe(file_of(task, first as u32), wait),
@@ -29,8 +30,7 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
         // The first argument is one more than the highest descriptor in any of the sets.
         Call::SELECT => describe(file_of(task, first as u32 - 1), wait),
         Call::EPOLL => {
-            wait.state = State::EPOLL;
-            thread.epoll = read(file_of(task, first as u32), at!(file_private));
+            event_loop::begin_wait(thread, read(file_of(task, first as u32), at!(file_private)));
         }
         Call::FUTEX
             if landmarks(thread.process).is_some_and(|l| within(l.python_runtime, first)) =>
@@ -54,10 +54,19 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
         }
         _ => {}
     }
+    if thread.activity.state == State::ASYNC_IO {
+        describe(thread.ring_file, &mut thread.activity);
+    }
+    if thread.activity.state == State::FILE {
+        thread.activity.detail = call_detail(number);
+    }
     name_awaited_child(thread);
-    refine_by_task_flags(task, registers, number, thread);
+    // io_uring marks every wait as one for I/O.
+    if call != Call::ASYNC_IO {
+        refine_by_task_flags(task, registers, number, thread);
+    }
     if thread.activity.state != State::GIL {
-        thread.activity.in_cuda = in_cuda(registers, thread.process).into();
+        thread.activity.cuda = cuda::depth(registers, thread.process);
     }
 }
 
@@ -79,7 +88,11 @@ fn name_awaited_child(thread: &mut Thread) {
 #[inline(always)]
 fn refine_by_task_flags(task: Task, registers: Registers, number: i32, thread: &mut Thread) {
     let state = thread.activity.state;
-    if state == State::FILE || state == State::ASYNC_IO {
+    if task.is_reclaiming() {
+        thread.activity = Activity::of(State::MEMORY);
+        return;
+    }
+    if state == State::FILE {
         return;
     }
     let file_fault = in_file_fault(registers, thread);
@@ -89,7 +102,10 @@ fn refine_by_task_flags(task: Task, registers: Registers, number: i32, thread: &
         thread.activity = Activity::of(State::MEMORY);
     } else if in_iowait || (file_fault && number < 0) {
         thread.activity = Activity::of(State::FILE);
-        thread.activity.resource[0] = if file_fault { thread.fault_device } else { 0 };
+        if file_fault {
+            thread.activity.resource[0] = thread.fault_device;
+            thread.activity.detail = Detail::FAULT;
+        }
     } else if state == State::KERNEL {
         thread.activity.resource[0] = (number + 1) as u32;
     }
@@ -131,30 +147,4 @@ fn describe_poll(task: Task, entries: u64, count: u32, wait: &mut Activity) {
             *wait = candidate;
         }
     }
-}
-
-/// Whether the thread runs in `libcuda` or was called from it. A stale return address can give a
-/// false yes, so the rules use this only to decide what the GPU's busy time explains.
-#[inline(never)]
-pub fn in_cuda(registers: Registers, process: u64) -> bool {
-    let Some(code) = landmarks(process).map(|found| found.cuda) else { return false };
-    if code[1] == 0 {
-        return false;
-    }
-    if within(code, registers.get(at!(regs_ip))) {
-        return true;
-    }
-    let Some(copy) = STACK_COPY.get_ptr_mut(0) else { return false };
-    let stack = registers.get(at!(regs_sp));
-    // SAFETY: the copy is this CPU's and has that size; the helper zeroes it if the read fails.
-    let words = unsafe {
-        bpf_probe_read_user(copy.cast(), (STACK_WORDS * 8) as u32, stack as *const _);
-        &*copy
-    };
-    words.iter().any(|word| within(code, *word))
-}
-
-#[inline(always)]
-fn within([start, length]: [u64; 2], address: u64) -> bool {
-    address.wrapping_sub(start) < length
 }

@@ -89,7 +89,7 @@ pub fn token(value: u64) -> u32 {
 }
 
 #[inline(always)]
-fn describe_socket(sock: u64, wait: &mut Activity) {
+pub fn describe_socket(sock: u64, wait: &mut Activity) {
     let family: u16 = read(sock, at!(sock_family));
     if family == AF_UNIX {
         wait.state = State::UNIX_SOCKET;

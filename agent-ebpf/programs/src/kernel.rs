@@ -4,9 +4,12 @@ use aya_ebpf::helpers::{
     bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
     bpf_probe_read_user, bpf_task_pt_regs,
 };
-use whyidle_agent_ebpf::{ABSENT, Call, MAX_SYSTEM_CALLS};
+use whyidle_agent_ebpf::{ABSENT, Call, Detail, MAX_SYSTEM_CALLS};
 
 use crate::maps::{at, setting};
+
+/// The bit of [`Task::preempt_count`] that is set in a soft interrupt.
+pub const SERVING_SOFTIRQ: u32 = 0x100;
 
 #[inline(always)]
 pub fn now_ns() -> u64 {
@@ -69,6 +72,24 @@ impl Task {
         queue != ABSENT && read::<u32>(read(self.0, at!(task_cfs_rq)), queue) != 0
     }
 
+    /// Unlike `in_memstall`, this is kept even where pressure accounting is off.
+    #[inline(always)]
+    pub fn is_reclaiming(self) -> bool {
+        const PF_MEMALLOC: u32 = 0x800;
+        self.word(at!(task_flags)) & PF_MEMALLOC != 0
+    }
+
+    /// The kernel's own record of the current task's interrupt nesting, which spares a hook on every
+    /// interrupt. On x86 it is a per-CPU variable, at a fixed distance from the CPU's run queue.
+    #[inline(always)]
+    pub fn preempt_count(self) -> u32 {
+        if at!(task_preempt_count) != ABSENT {
+            return read(self.0, at!(task_preempt_count));
+        }
+        let run_queue: u64 = read(read(self.0, at!(task_cfs_rq)), at!(cfs_rq_run_queue));
+        read(run_queue.wrapping_add_signed(setting!(run_queue_to_preempt_count)), 0)
+    }
+
     /// The user registers that were saved when it entered the kernel.
     #[inline(always)]
     pub fn registers(self) -> Registers {
@@ -95,10 +116,17 @@ impl Registers {
 
 #[inline(always)]
 pub fn call_class(number: i32) -> Call {
-    if number as usize >= MAX_SYSTEM_CALLS {
-        return Call::OTHER;
-    }
-    // The verifier loses the bound above when the compiler keeps two copies of the number.
-    let index = core::hint::black_box(number as usize) % MAX_SYSTEM_CALLS;
-    setting!(calls[index])
+    call_index(number).map_or(Call::OTHER, |index| setting!(calls[index]))
+}
+
+#[inline(always)]
+pub fn call_detail(number: i32) -> Detail {
+    call_index(number).map_or(Detail::NONE, |index| setting!(details[index]))
+}
+
+#[inline(always)]
+fn call_index(number: i32) -> Option<usize> {
+    // The verifier loses the first bound when the compiler keeps two copies of the number.
+    ((number as usize) < MAX_SYSTEM_CALLS)
+        .then(|| core::hint::black_box(number as usize) % MAX_SYSTEM_CALLS)
 }

@@ -7,12 +7,17 @@
 
 mod account;
 mod classify;
+mod cuda;
+mod event_loop;
 mod files;
 mod kernel;
 mod life;
 mod maps;
+mod probes;
+mod ring;
 mod sampler;
 mod scheduler;
+mod sockets;
 mod waker;
 
 #[unsafe(link_section = "license")]

@@ -5,10 +5,13 @@ use aya_ebpf::helpers::bpf_get_ns_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use whyidle_agent_ebpf::{Activity, Life, State, Thread, loss};
+use whyidle_agent_ebpf::{Life, State, Thread, loss};
 
 use crate::kernel::{Task, current_tid, now_ns, read};
 use crate::maps::{LANDMARKS, SPAWNER, THREADS, at, count_loss, landmarks, send, setting, traced};
+
+/// An entry is too large for the stack, so it is filled in place.
+static BLANK: Thread = Thread::BLANK;
 
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
@@ -21,25 +24,13 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
     let (tid, born_ns) = (child.tid(), now_ns());
     let id = Thread::id_of(tid, born_ns);
     let new_process = parent_process == 0 || tid == child.word(at!(task_pid));
-    let thread = &Thread {
-        id,
-        process: if new_process { id } else { parent_process },
-        creator,
-        born_ns,
-        since_ns: born_ns,
-        activity: Activity::of(State::RUNNABLE),
-        epoll: 0,
-        asked_ns: 0,
-        asked_tid: 0,
-        fault_ip: 0,
-        fault_device: 0,
-        pid_level,
-        woken_early: 0,
-    };
-    if THREADS.insert(tid, thread, 0).is_err() {
+    let Some(thread) = THREADS.insert(tid, &BLANK, 0).ok().and_then(|()| traced(tid)) else {
         count_loss(loss::THREADS);
         return 0;
-    }
+    };
+    (thread.id, thread.creator, thread.pid_level) = (id, creator, pid_level);
+    thread.process = if new_process { id } else { parent_process };
+    (thread.born_ns, thread.since_ns, thread.activity.state) = (born_ns, born_ns, State::RUNNABLE);
     if new_process && let Some(inherited) = landmarks(parent_process) {
         let _ = LANDMARKS.insert(id, inherited, 0);
     }
@@ -52,6 +43,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> i32 {
     let (task, old_tid) = (Task(context.arg(0)), context.arg::<u64>(1) as u32);
     let Some(thread) = traced(old_tid) else { return 0 };
     thread.fault_ip = 0;
+    thread.probed = Thread::BLANK.probed;
     let _ = LANDMARKS.remove(thread.process);
     announce(task, thread, Life::EXECUTED, now_ns(), 0);
     // A thread other than the first takes over the process's id when it calls exec.

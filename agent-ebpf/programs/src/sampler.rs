@@ -4,27 +4,38 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_stack;
 use aya_ebpf::macros::{btf_tracepoint, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
-use whyidle_agent_ebpf::{Activity, Call, ONE_INTERVAL, State, loss};
+use whyidle_agent_ebpf::{Activity, Call, Cuda, Detail, ONE_INTERVAL, State, loss};
 
 use crate::account::{add, window_of};
-use crate::classify::{describe_path_walk, in_cuda, in_file_fault};
+use crate::classify::{describe_path_walk, in_file_fault};
+use crate::cuda;
 use crate::files::{describe, file_of, is_in_memory};
-use crate::kernel::{Task, call_class, current_tid, now_ns, read};
+use crate::kernel::{
+    Registers, Task, call_class, call_detail, current_tid, now_ns, read, read_user,
+};
 use crate::maps::{at, count_loss, traced};
 
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {
     let Some(thread) = traced(current_tid()) else { return 0 };
+    // The probes time such a call exactly.
+    if thread.probed.call != Cuda::OUTSIDE {
+        return 0;
+    }
     let task = Task::current();
     let registers = task.registers();
     let number = registers.call_number();
     let mut sample = Activity::of(State::RUNNING);
-    match call_class(number) {
-        _ if task.bit(at!(task_in_memstall)) => sample.state = State::MEMORY,
-        Call::YIELD => sample.state = State::YIELD,
+    let call = call_class(number);
+    match call {
+        _ if task.is_reclaiming() || task.bit(at!(task_in_memstall)) => {
+            sample.state = State::MEMORY
+        }
+        Call::YIELD | Call::POLL | Call::SELECT | Call::EPOLL => sample.state = State::YIELD,
         Call::PATH => describe_path_walk(task, &mut sample),
-        Call::DESCRIPTOR => {
-            describe(file_of(task, registers.get(at!(regs_arg0)) as u32), &mut sample);
+        Call::DESCRIPTOR | Call::ASYNC_IO => {
+            let named = || file_of(task, registers.get(at!(regs_arg0)) as u32);
+            describe(if call == Call::ASYNC_IO { thread.ring_file } else { named() }, &mut sample);
             if sample.state != State::FILE && sample.state != State::GPU_DEVICE {
                 sample = Activity::of(State::RUNNING);
             }
@@ -33,14 +44,28 @@ pub fn cpu_sample(context: PerfEventContext) -> u32 {
             sample.state = State::FILE;
             sample.resource[0] = thread.fault_device;
         }
+        _ if number < 0 && has_just_paused(registers) => sample.state = State::SPIN,
         _ => {}
     }
+    if sample.state == State::FILE {
+        sample.detail = if number < 0 { Detail::FAULT } else { call_detail(number) };
+    }
     sample.sampled = 1;
-    sample.in_cuda = in_cuda(registers, thread.process).into();
+    sample.cuda = cuda::depth(registers, thread.process);
     if !add(thread.id, window_of(now_ns()), &sample, ONE_INTERVAL) {
         count_loss(loss::EVENTS);
     }
     0
+}
+
+/// A spin-wait spends most of its time in one slow instruction, and the interrupt comes after it.
+#[inline(always)]
+fn has_just_paused(registers: Registers) -> bool {
+    const X86_PAUSE: u32 = 0x90f3;
+    const ARM_YIELD: u32 = 0xd503_203f;
+    const ARM_ISB: u32 = 0xd503_3fdf;
+    read_user::<u32>(registers.get(at!(regs_ip)).wrapping_sub(4))
+        .is_some_and(|code| code >> 16 == X86_PAUSE || code == ARM_YIELD || code == ARM_ISB)
 }
 
 /// A sample of user code has no kernel stack.

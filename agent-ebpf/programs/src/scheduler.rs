@@ -7,7 +7,7 @@ use whyidle_agent_ebpf::{Activity, State, Thread};
 use crate::account::close_interval;
 use crate::kernel::{Task, now_ns};
 use crate::maps::{at, traced};
-use crate::{classify, life, waker};
+use crate::{classify, event_loop, life, waker};
 
 const TASK_BLOCKED: u32 = 0x1 | 0x2;
 const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
@@ -45,7 +45,9 @@ fn arrive(thread: &mut Thread) {
     if thread.activity.is_wait() && thread.woken_early == 1 {
         thread.activity = Activity::of(State::RUNNABLE);
     }
-    close_interval(thread, now_ns());
+    let now_ns = now_ns();
+    close_interval(thread, now_ns);
+    event_loop::resume(thread, now_ns);
     thread.activity = Activity::of(State::RUNNING);
     thread.woken_early = 0;
 }

@@ -1,13 +1,13 @@
 //! Who or what is waking a thread.
 
-use whyidle_agent_ebpf::{ABSENT, Activity, Call, EndedBy, State, Thread};
+use whyidle_agent_ebpf::{Activity, Call, EndedBy, State, Thread};
 
 use crate::account::{close_interval, send_span};
+use crate::event_loop;
 use crate::files::{describe, file_of};
-use crate::kernel::{Task, call_class, current_tid, read};
+use crate::kernel::{SERVING_SOFTIRQ, Task, call_class, current_tid, read};
 use crate::maps::{at, setting, traced};
 
-const SERVING_SOFTIRQ: u32 = 0x100;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const LONG_WAIT_NS: u64 = 5_000_000;
 const CREATORS_FOLLOWED: usize = 4;
@@ -15,39 +15,32 @@ const CREATORS_FOLLOWED: usize = 4;
 /// Closes the wait of `thread`, which the current context is waking.
 #[inline(always)]
 pub fn end_wait(task: Task, thread: &mut Thread, now_ns: u64) {
-    if thread.activity.state == State::EPOLL {
-        describe_ready_file(thread);
-    }
     let current = Task::current();
-    let context = preempt_count(current);
-    let waker = traced(current_tid());
+    let context = current.preempt_count();
     let in_softirq = context & SERVING_SOFTIRQ != 0;
-    thread.activity.ended_by = if is_cut_short(task, thread, now_ns) {
+    let mut waker = None;
+    let ended_by = if is_cut_short(task, thread, now_ns) {
         EndedBy::SIGNAL
     } else if context & setting!(hardirq_mask) != 0 {
         EndedBy::INTERRUPT
-    } else if let Some(waker) = waker.filter(|_| !in_softirq || is_sending(current)) {
-        thread.activity.ended_by = EndedBy::THREAD;
-        close_before_birth(thread, waker);
-        thread.activity.waker = waker.id;
+    } else if let Some(found) = traced(current_tid()).filter(|_| !in_softirq || is_sending(current))
+    {
+        found.event_loop.has_woken |= u32::from(thread.activity.state != State::GIL);
+        waker = Some(found);
         EndedBy::THREAD
     } else if in_softirq || current.word(at!(task_flags)) & PF_KTHREAD != 0 {
         EndedBy::KERNEL
     } else {
         EndedBy::OUTSIDER
     };
-    close_interval(thread, now_ns);
-}
-
-/// The kernel's own record of interrupt nesting, which spares a hook on every interrupt. On x86 it
-/// is a per-CPU variable, at a fixed distance from the CPU's run queue.
-#[inline(always)]
-fn preempt_count(current: Task) -> u32 {
-    if at!(task_preempt_count) != ABSENT {
-        return read(current.0, at!(task_preempt_count));
+    thread.activity.ended_by = ended_by;
+    let is_awaited_event = thread.event_loop.epoll == 0
+        || event_loop::end_wait(thread, waker.as_ref().map_or(0, |waker| waker.id));
+    if is_awaited_event && let Some(waker) = waker {
+        close_before_birth(thread, waker);
+        thread.activity.waker = waker.id;
     }
-    let run_queue: u64 = read(read(current.0, at!(task_cfs_rq)), at!(cfs_rq_run_queue));
-    read(run_queue.wrapping_add_signed(setting!(run_queue_to_preempt_count)), 0)
+    close_interval(thread, now_ns);
 }
 
 /// Loopback packets are received in a soft interrupt inside the sender's own system call.
@@ -73,20 +66,6 @@ fn is_cut_short(task: Task, thread: &Thread, now_ns: u64) -> bool {
     let shared: u64 = read(read(task.0, at!(task_signal)), at!(signal_pending));
     let pending = shared | read::<u64>(task.0, at!(task_pending));
     pending & !SIGCHLD & !read::<u64>(task.0, at!(task_blocked)) != 0
-}
-
-/// An event is put on epoll's ready list before the waiter is woken.
-#[inline(always)]
-fn describe_ready_file(thread: &mut Thread) {
-    if thread.epoll == 0 {
-        return;
-    }
-    let list = thread.epoll + u64::from(at!(epoll_ready));
-    let last: u64 = read(list, at!(list_last));
-    if last != list {
-        let item = last - u64::from(at!(epoll_item_link));
-        describe(read(item, at!(epoll_item_file)), &mut thread.activity);
-    }
 }
 
 /// A waker that was born during the wait explains only the rest of it. The part before goes to

@@ -1,7 +1,7 @@
 //! How each system call of this architecture blocks.
 
 use libc::*;
-use whyidle_agent_ebpf::{Call, MAX_SYSTEM_CALLS};
+use whyidle_agent_ebpf::{Call, Detail, MAX_SYSTEM_CALLS};
 
 #[rustfmt::skip]
 const EVERYWHERE: &[(Call, &[c_long])] = &[
@@ -17,6 +17,8 @@ const EVERYWHERE: &[(Call, &[c_long])] = &[
         SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_faccessat,
         SYS_faccessat2, SYS_readlinkat, SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_linkat,
         SYS_truncate, SYS_sync, SYS_msync,
+        // Linux AIO works on files alone.
+        SYS_io_submit, SYS_io_getevents,
     ]),
     (Call::POLL, &[SYS_ppoll]),
     (Call::SELECT, &[SYS_pselect6]),
@@ -27,7 +29,7 @@ const EVERYWHERE: &[(Call, &[c_long])] = &[
     (Call::CHILD, &[SYS_wait4, SYS_waitid, SYS_clone, SYS_clone3]),
     (Call::SIGNAL, &[SYS_rt_sigsuspend, SYS_rt_sigtimedwait]),
     (Call::FILE_LOCK, &[SYS_flock, SYS_fcntl]),
-    (Call::ASYNC_IO, &[SYS_io_submit, SYS_io_getevents, SYS_io_uring_enter]),
+    (Call::ASYNC_IO, &[SYS_io_uring_enter]),
     (Call::YIELD, &[SYS_sched_yield]),
 ];
 
@@ -49,11 +51,30 @@ const HERE_ONLY: &[(Call, &[c_long])] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const HERE_ONLY: &[(Call, &[c_long])] = &[];
 
-pub fn table() -> [Call; MAX_SYSTEM_CALLS] {
-    let mut table = [Call::OTHER; MAX_SYSTEM_CALLS];
-    for (class, numbers) in EVERYWHERE.iter().chain(HERE_ONLY) {
+#[rustfmt::skip]
+const FILE_WORK: &[(Detail, &[c_long])] = &[
+    (Detail::READ, &[SYS_read, SYS_readv, SYS_pread64, SYS_preadv, SYS_preadv2, SYS_readahead]),
+    (Detail::WRITE, &[SYS_write, SYS_writev, SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_fallocate]),
+    (Detail::SYNC, &[SYS_fsync, SYS_fdatasync, SYS_syncfs, SYS_sync, SYS_msync]),
+    (Detail::LOOKUP, &[
+        SYS_openat, SYS_openat2, SYS_newfstatat, SYS_statx, SYS_fstat, SYS_faccessat, SYS_faccessat2,
+        SYS_readlinkat, SYS_getdents64,
+    ]),
+];
+
+pub fn classes() -> [Call; MAX_SYSTEM_CALLS] {
+    table(Call::OTHER, &[EVERYWHERE, HERE_ONLY].concat())
+}
+
+pub fn details() -> [Detail; MAX_SYSTEM_CALLS] {
+    table(Detail::NONE, FILE_WORK)
+}
+
+fn table<T: Copy>(otherwise: T, groups: &[(T, &[c_long])]) -> [T; MAX_SYSTEM_CALLS] {
+    let mut table = [otherwise; MAX_SYSTEM_CALLS];
+    for (value, numbers) in groups {
         for number in *numbers {
-            table[*number as usize] = *class;
+            table[*number as usize] = *value;
         }
     }
     table

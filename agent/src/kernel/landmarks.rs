@@ -1,8 +1,9 @@
-//! Finds `libcuda` and CPython's lock in the memory of traced processes.
+//! Finds `libcuda`, CPython's lock and the code around them in the memory of traced processes.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
@@ -23,6 +24,29 @@ struct Subject {
     started_ns: u64,
     due_ns: u64,
     is_holder: bool,
+}
+
+/// What one reading of a process's memory map found.
+pub struct Survey {
+    pub process: u64,
+    pub landmarks: Landmarks,
+    /// Its `libcuda`, once it holds a GPU.
+    pub holders_cuda: Option<MappedFile>,
+}
+
+pub struct MappedFile {
+    pub pid: i32,
+    address: (u64, u64),
+    path: PathBuf,
+}
+
+impl MappedFile {
+    /// `map_files` reaches a deleted file too, but takes more privilege.
+    pub fn open(&self) -> io::Result<File> {
+        let Self { pid, address: (start, end), path } = self;
+        File::open(format!("/proc/{pid}/map_files/{start:x}-{end:x}"))
+            .or_else(|_| File::open(format!("/proc/{pid}/root{}", path.display())))
+    }
 }
 
 #[derive(Default)]
@@ -57,39 +81,59 @@ impl Surveyor {
     }
 
     /// The landmarks of the processes that are due.
-    pub fn survey(&mut self, now_ns: u64) -> Vec<(u64, Landmarks)> {
+    pub fn survey(&mut self, now_ns: u64) -> Vec<Survey> {
         let due = self.subjects.iter_mut().filter(|(_, subject)| subject.due_ns <= now_ns);
         let found = due.filter_map(|(process, subject)| {
-            let found = self.symbols.landmarks_of(subject.pid).unwrap_or_default();
+            let (found, cuda) = self.symbols.landmarks_of(subject.pid).unwrap_or_default();
             let pause_ns =
                 now_ns.saturating_sub(subject.started_ns).clamp(LEAST_PAUSE_NS, MOST_PAUSE_NS);
             subject.due_ns = if found.cuda[1] == 0 { now_ns + pause_ns } else { u64::MAX };
-            (found != Landmarks::default()).then_some((*process, found))
+            let holders_cuda = cuda.filter(|_| subject.is_holder);
+            let survey = Survey { process: *process, landmarks: found, holders_cuda };
+            (found.cuda[1] != 0 || found.python_runtime[1] != 0).then_some(survey)
         });
         found.collect()
     }
 }
 
 impl Symbols {
-    fn landmarks_of(&mut self, pid: i32) -> Option<Landmarks> {
-        let mut found = Landmarks::default();
-        for map in Process::new(pid).and_then(|process| process.maps()).ok()? {
-            let MMapPath::Path(path) = &map.pathname else { continue };
+    fn landmarks_of(&mut self, pid: i32) -> Option<(Landmarks, Option<MappedFile>)> {
+        let (mut found, mut cuda) = (Landmarks::default(), None);
+        let process = Process::new(pid).ok()?;
+        let program = process.exe().unwrap_or_default();
+        for map in process.maps().ok()? {
+            let path = match &map.pathname {
+                MMapPath::Path(path) => path,
+                MMapPath::Vdso => Path::new("vdso"),
+                _ => continue,
+            };
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let (start, end) = map.address;
-            if name.starts_with("libcuda.so") && map.perms.contains(MMPermissions::EXECUTE) {
-                // The code of one file may be mapped in adjoining pieces.
-                let adjoins = found.cuda[0] + found.cuda[1] == start;
-                let first = if adjoins { found.cuda[0] } else { start };
-                found.cuda = [first, end - first];
-            } else if map.offset == 0
-                && (name.starts_with("python") || name.starts_with("libpython"))
+            let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+            if map.offset == 0
+                && is(&["python", "libpython"])
                 && let Some([distance, size]) = self.python_runtime(pid, &map, path)
             {
-                found.python_runtime = [start.wrapping_add(distance), size];
+                found.python_runtime = [map.address.0.wrapping_add(distance), size];
             }
+            let code = match () {
+                _ if !map.perms.contains(MMPermissions::EXECUTE) => continue,
+                _ if is(&["libcuda.so"]) => {
+                    cuda = Some(MappedFile { pid, address: map.address, path: path.into() });
+                    &mut found.cuda
+                }
+                _ if is(&["libc.so", "libc-2", "ld-musl"]) => &mut found.system[0],
+                _ if is(&["libpthread"]) => &mut found.system[1],
+                _ if is(&["vdso"]) => &mut found.system[2],
+                _ if is(&["libpython3."]) => &mut found.program[1],
+                _ if path == program => &mut found.program[0],
+                _ => continue,
+            };
+            // The code of one file may be mapped in adjoining pieces.
+            let (start, end) = map.address;
+            let first = if code[0] + code[1] == start { code[0] } else { start };
+            *code = [first, end - first];
         }
-        Some(found)
+        Some((found, cuda))
     }
 
     fn python_runtime(&mut self, pid: i32, map: &MemoryMap, path: &Path) -> Option<[u64; 2]> {
@@ -97,10 +141,7 @@ impl Symbols {
         if let Some(known) = self.python_runtimes.get(&key) {
             return *known;
         }
-        // `map_files` reaches a deleted file too, but takes more privilege.
-        let (start, end) = map.address;
-        let file = File::open(format!("/proc/{pid}/map_files/{start:x}-{end:x}"))
-            .or_else(|_| File::open(format!("/proc/{pid}/root{}", path.display())));
+        let file = MappedFile { pid, address: map.address, path: path.into() }.open();
         let found = find_symbol(file.ok()?, "_PyRuntime");
         self.python_runtimes.insert(key, found);
         found

@@ -2,8 +2,10 @@
 
 mod btf;
 mod calls;
+mod exchanges;
 mod landmarks;
 mod mounts;
+mod probes;
 mod rows;
 mod self_check;
 mod tracer;
@@ -13,8 +15,10 @@ use std::collections::HashMap;
 use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey};
 use whyidle_pipeline::Evidence;
 
+use self::exchanges::Exchanges;
 use self::landmarks::Surveyor;
 use self::mounts::Mounts;
+use self::probes::Probes;
 use self::rows::Rows;
 pub use self::tracer::SAMPLE_HZ;
 use self::tracer::{Message, Tracer};
@@ -47,6 +51,8 @@ pub struct KernelSource {
     tracer: Tracer,
     surveyor: Surveyor,
     mounts: Mounts,
+    exchanges: Exchanges,
+    probes: Option<Probes>,
     clock: Clock,
     /// Windows before this moment have been written.
     flushed_ns: u64,
@@ -63,12 +69,20 @@ impl KernelSource {
             tracer,
             surveyor: Surveyor::default(),
             mounts: Mounts::default(),
+            exchanges: Exchanges::default(),
+            probes: None,
             clock,
             flushed_ns: 0,
             sums: HashMap::new(),
             spans: Vec::new(),
             reported_losses: [0; 2],
         })
+    }
+
+    /// From now on, times the synchronize and allocation calls of every process that loads `libcuda`.
+    pub fn probe_cuda(&mut self) -> anyhow::Result<()> {
+        self.probes = Some(Probes::load(&mut self.tracer.programs)?);
+        Ok(())
     }
 
     /// Traces whatever `spawn` starts from this thread, and all its descendants.
@@ -88,8 +102,10 @@ impl KernelSource {
                     census.observe(&life);
                     if life.thread == life.process || life.change == Life::EXECUTED {
                         self.surveyor.observe(&life);
+                        self.probes.iter_mut().for_each(|probes| probes.observe(&life));
                     }
                 }
+                Message::Traffic(step) => self.exchanges.observe(&step),
                 // Most spans are short intervals that happened to cross a second: sums are smaller.
                 Message::Span(span) if span.start_ns >= self.flushed_ns => {
                     for (key, amount) in slices(&span, self.clock) {
@@ -99,8 +115,11 @@ impl KernelSource {
                 Message::Span(span) => self.spans.push(span),
             }
         }
-        for (process, found) in self.surveyor.survey(clock::now_ns()) {
-            self.tracer.set_landmarks(process, found);
+        for found in self.surveyor.survey(clock::now_ns()) {
+            self.tracer.set_landmarks(found.process, found.landmarks);
+            if let Some(probes) = &mut self.probes {
+                probes.attach(&mut self.tracer.programs, &found);
+            }
         }
     }
 
@@ -121,7 +140,11 @@ impl KernelSource {
             rows.add_open(&thread);
         }
         rows.write(evidence);
+        evidence.add(self.exchanges.flush(flush, |thread| Some(census.thread(thread)?.0)));
         self.flushed_ns = flush.to_ns;
+
+        let failures = self.probes.iter_mut().flat_map(Probes::take_failures);
+        evidence.add(failures.map(|detail| flush.event("probes_failed", detail, 1)));
 
         let kinds = [
             ("threads_untraced", "too many threads: some were not traced"),

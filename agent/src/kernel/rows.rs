@@ -2,7 +2,9 @@
 
 use std::net::{Ipv6Addr, SocketAddr};
 
-use whyidle_agent_ebpf::{Activity, EndedBy, ONE_INTERVAL, Span, State, SumKey, Thread};
+use whyidle_agent_ebpf::{
+    Activity, Cuda, Detail, EndedBy, ONE_INTERVAL, Span, State, SumKey, Thread,
+};
 use whyidle_pipeline::Evidence;
 use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
 
@@ -26,7 +28,19 @@ impl<'a> Rows<'a> {
 
     pub fn add_sum(&mut self, key: &SumKey, amount: u64) {
         let Some(row) = self.describe(key.thread, &key.activity) else { return };
-        let ThreadSpan { thread, state, resource, token, in_cuda, ended_by, waker, .. } = row;
+        let ThreadSpan {
+            thread,
+            state,
+            resource,
+            token,
+            in_cuda,
+            ended_by,
+            waker,
+            detail,
+            cuda_call,
+            sync_step,
+            ..
+        } = row;
         let ts = self.flush.clock.utc(self.flush.clock.window_start_ns(key.window));
         let count = (amount / ONE_INTERVAL) as i32;
         let duration_us = ((amount % ONE_INTERVAL + 500) / 1000) as i32;
@@ -38,7 +52,8 @@ impl<'a> Rows<'a> {
                 resource,
                 in_cuda,
                 samples: count,
-                ..CpuSample::default()
+                detail,
+                cuda_call,
             });
         } else if duration_us > 0 {
             let waits = token.map(|_| count);
@@ -53,7 +68,9 @@ impl<'a> Rows<'a> {
                 waker,
                 duration_us,
                 waits,
-                ..ThreadSum::default()
+                detail,
+                cuda_call,
+                sync_step,
             };
             self.sums.push(sum);
         }
@@ -83,8 +100,8 @@ impl<'a> Rows<'a> {
         let (thread, pid) = self.census.thread(thread)?;
         let [first, second, ..] = activity.resource;
         let resource = match activity.state {
-            State::OUTBOUND => peer(activity),
-            State::INBOUND => Some(format!("port {}", activity.port)),
+            State::OUTBOUND => peer(activity.resource, activity.port),
+            State::INBOUND => Some(local_port(activity.port)),
             State::FILE | State::FILE_LOCK => self.mounts.name(pid, first, second),
             State::KERNEL if first == 0 => Some("page fault".into()),
             State::KERNEL => Some(format!("system call {}", first - 1)),
@@ -96,7 +113,11 @@ impl<'a> Rows<'a> {
             state: activity.state.name().into(),
             resource,
             token: has_token.then_some(first as i32),
-            in_cuda: activity.in_cuda == 1,
+            in_cuda: activity.cuda != Cuda::OUTSIDE,
+            cuda_call: (!matches!(activity.cuda, Cuda::OUTSIDE | Cuda::ON_STACK))
+                .then(|| activity.cuda.name().into()),
+            detail: (activity.detail != Detail::NONE).then(|| activity.detail.name().into()),
+            sync_step: (activity.step != 0).then_some(activity.step.into()),
             ended_by: (activity.ended_by != EndedBy::UNSEEN)
                 .then(|| activity.ended_by.name().into()),
             waker: self.census.thread(activity.waker).map(|(waker, _)| waker),
@@ -106,7 +127,11 @@ impl<'a> Rows<'a> {
 }
 
 /// `None` for a datagram socket that is not connected.
-fn peer(activity: &Activity) -> Option<String> {
-    let address = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(activity.resource));
-    (activity.port != 0).then(|| SocketAddr::new(address.to_canonical(), activity.port).to_string())
+pub fn peer(address: [u32; 4], port: u16) -> Option<String> {
+    let address = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address));
+    (port != 0).then(|| SocketAddr::new(address.to_canonical(), port).to_string())
+}
+
+pub fn local_port(port: u16) -> String {
+    format!("port {port}")
 }

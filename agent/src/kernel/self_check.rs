@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use whyidle_agent_ebpf::{Activity, EndedBy, Life, State};
+use whyidle_agent_ebpf::{Activity, EndedBy, Life, State, Traffic};
 
 use super::Error;
 use super::tracer::{Message, Tracer, kernel_device};
@@ -26,6 +26,7 @@ struct Truth {
     locked_device: u32,
     /// `None` in a network namespace with no loopback.
     peer_port: Option<u16>,
+    _server: Option<TcpStream>,
 }
 
 pub fn run(tracer: &mut Tracer) -> Result<(), Error> {
@@ -41,16 +42,20 @@ pub fn run(tracer: &mut Tracer) -> Result<(), Error> {
             .into_iter()
             .map(|(key, _)| (key.thread, key.activity))
             .collect();
-        let mut lives = Vec::new();
+        let (mut lives, mut traffic) = (Vec::new(), Vec::new());
         for message in tracer.take_messages() {
             match message {
                 Message::Life(life) => lives.push(life),
                 Message::Span(span) => activities.push((span.thread, span.activity)),
+                Message::Traffic(step) => traffic.push(step),
             }
         }
         // A time namespace would set the kernel's clock apart from ours.
         lives.retain(|life| (started_ns..clock::now_ns()).contains(&life.born_ns));
-        verdict = truth.ok_or("its own waits").and_then(|truth| judge(&truth, &lives, &activities));
+        verdict = truth.ok_or("its own waits").and_then(|truth| {
+            judge(&truth, &lives, &activities)?;
+            judge_traffic(&truth, &traffic)
+        });
         if verdict.is_ok() {
             break;
         }
@@ -65,13 +70,20 @@ fn wait(pause: Duration) -> io::Result<Truth> {
     let wanted = File::open(format!("/proc/self/fd/{}", held.as_raw_fd()))?;
     held.lock()?;
     let (client, server) = loopback().ok().unzip();
+    if let Some(mut client) = client.as_ref() {
+        client.write_all(b"?")?;
+    }
     let waker = thread::Builder::new().spawn(move || {
         thread::sleep(2 * pause);
         pipe_in.write_all(b".")?;
         thread::sleep(pause);
         held.unlock()?;
         thread::sleep(pause);
-        server.map_or(Ok(()), |mut server| server.write_all(b"."))
+        let Some(mut server) = server else { return Ok(None) };
+        server.read_exact(&mut [0])?;
+        server.write_all(b".")?;
+        // Still open when the trace is read, since closing it would end the request too.
+        io::Result::Ok(Some(server))
     })?;
     thread::sleep(pause);
     pipe_out.read_exact(&mut [0])?;
@@ -81,8 +93,8 @@ fn wait(pause: Duration) -> io::Result<Truth> {
         epoll.add(client, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         epoll.wait(&mut [EpollEvent::empty()], EpollTimeout::from(1000_u16))?;
     }
-    let _ = waker.join();
     Ok(Truth {
+        _server: waker.join().ok().and_then(Result::ok).flatten(),
         tid: nix::unistd::gettid().as_raw() as u32,
         locked_device: kernel_device(wanted.metadata()?.dev()),
         peer_port: client.and_then(|client| client.peer_addr().ok()).map(|peer| peer.port()),
@@ -121,6 +133,14 @@ fn judge(
     expect("a socket", State::OUTBOUND, &|call| call.port == port && call.resource == address)
 }
 
+fn judge_traffic(truth: &Truth, traffic: &[Traffic]) -> Result<(), &'static str> {
+    let Some(port) = truth.peer_port else { return Ok(()) };
+    let on_port = || traffic.iter().filter(|step| step.port == u32::from(port));
+    let request = on_port().find(|step| step.change == Traffic::BEGAN).ok_or("a request")?;
+    let is_answer = |step: &Traffic| step.change == Traffic::ENDED && step.socket == request.socket;
+    on_port().any(is_answer).then_some(()).ok_or("an answer")
+}
+
 #[cfg(test)]
 mod tests {
     use bytemuck::Zeroable;
@@ -129,7 +149,7 @@ mod tests {
 
     #[test]
     fn each_wrong_answer_is_named() {
-        let truth = Truth { tid: 7, locked_device: 3, peer_port: None };
+        let truth = Truth { tid: 7, locked_device: 3, peer_port: None, _server: None };
         let mut waiter = Life { thread: 1, tid: 7, pid: std::process::id(), ..Life::zeroed() };
         waiter.name[..NAME.len()].copy_from_slice(NAME.as_bytes());
         let lives = [waiter, Life { thread: 2, creator: 1, ..Life::zeroed() }];

@@ -8,7 +8,7 @@ use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, PerfEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
-use whyidle_agent_ebpf::{Landmarks, Life, OBJECT, Settings, Span, SumKey, Thread, loss};
+use whyidle_agent_ebpf::{Landmarks, Life, OBJECT, Settings, Span, SumKey, Thread, Traffic, loss};
 
 use super::btf::{self, KernelTypes};
 use super::{Error, calls};
@@ -16,14 +16,19 @@ use super::{Error, calls};
 /// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
 pub const SAMPLE_HZ: u64 = 49;
 
-const TRACEPOINTS: [&str; 6] = [
+const TRACEPOINTS: [&str; 9] = [
     "sched_switch",
     "sched_process_wait",
     "sched_waking",
     "sched_process_fork",
     "sched_process_exec",
     "task_rename",
+    "inet_sock_set_state",
+    "tcp_rcv_space_adjust",
+    "net_dev_queue",
 ];
+/// A kernel can be built without these.
+const OPTIONAL_TRACEPOINTS: [&str; 2] = ["io_uring_file_get", "io_uring_complete"];
 /// The first that the kernel has is used.
 const FAULT_TRACEPOINTS: [&str; 2] = ["mm_filemap_fault", "mm_filemap_add_to_page_cache"];
 
@@ -38,6 +43,7 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 pub enum Message {
     Life(Life),
     Span(Span),
+    Traffic(Traffic),
 }
 
 pub struct Tracer {
@@ -47,7 +53,7 @@ pub struct Tracer {
     landmarks: HashMap<MapData, u64, Plain<Landmarks>>,
     spawner: Array<MapData, u32>,
     losses: PerCpuArray<MapData, u64>,
-    _programs: Ebpf,
+    pub programs: Ebpf,
 }
 
 impl Tracer {
@@ -68,24 +74,27 @@ impl Tracer {
             uvm_major: uvm_major().unwrap_or(0),
             hardirq_mask: types.hardirq_mask(),
             layout,
-            calls: calls::table(),
+            calls: calls::classes(),
+            details: calls::details(),
         };
         let faults = FAULT_TRACEPOINTS.into_iter().find(|name| types.has_tracepoint(name));
+        let optional = OPTIONAL_TRACEPOINTS.into_iter().filter(|name| types.has_tracepoint(name));
+        let tracepoints: Vec<_> = TRACEPOINTS.into_iter().chain(faults).chain(optional).collect();
         drop(types);
-        Self::attach(&raw, &settings, TRACEPOINTS.into_iter().chain(faults)).map_err(explain)
+        Self::attach(&raw, &settings, &tracepoints).map_err(explain)
     }
 
     fn attach(
         raw_btf: &[u8],
         settings: &Settings,
-        tracepoints: impl Iterator<Item = &'static str>,
+        tracepoints: &[&'static str],
     ) -> anyhow::Result<Self> {
         let btf = Btf::parse(raw_btf, Endianness::default())?;
         let mut programs = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
             .load(OBJECT)?;
-        for name in tracepoints {
+        for &name in tracepoints {
             let program: &mut BtfTracePoint =
                 programs.program_mut(name).context(name)?.try_into()?;
             program.load(name, &btf).and_then(|()| program.attach()).context(name)?;
@@ -106,7 +115,7 @@ impl Tracer {
             landmarks: map("LANDMARKS")?.try_into()?,
             spawner: map("SPAWNER")?.try_into()?,
             losses: map("LOSSES")?.try_into()?,
-            _programs: programs,
+            programs,
         })
     }
 
@@ -129,7 +138,9 @@ impl Tracer {
         let next = || {
             let item = self.events.next()?;
             let life = bytemuck::try_pod_read_unaligned(&item).map(Message::Life);
-            life.or_else(|_| bytemuck::try_pod_read_unaligned(&item).map(Message::Span)).ok()
+            life.or_else(|_| bytemuck::try_pod_read_unaligned(&item).map(Message::Span))
+                .or_else(|_| bytemuck::try_pod_read_unaligned(&item).map(Message::Traffic))
+                .ok()
         };
         std::iter::from_fn(next).take(most).collect()
     }
