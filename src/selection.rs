@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, civil};
 use whyidle_pipeline::{Data, Filter};
-use whyidle_queries::{PriceList, Request, Session};
+use whyidle_queries::{PriceList, Request, Session, Treatment};
 
 use crate::render::text::shell_word;
 
@@ -36,6 +36,9 @@ pub struct Selection {
     /// Read only the time of this run, and only the GPUs that it used
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,
+    /// Say what a port or peer is for: demand, data, rank or monitoring. For example 10.0.0.5:6379=demand
+    #[arg(long, env = "WHYIDLE_TREAT", value_name = "PORT|PEER=ROLE", value_delimiter = ',')]
+    pub treat: Vec<Treatment>,
 }
 
 impl Selection {
@@ -64,6 +67,7 @@ impl Selection {
             run: self.run.clone(),
             prices: self.prices.as_deref().map(PriceList::read).transpose()?,
             time_zone: Some(zone_name.into()),
+            treatments: self.treat.clone(),
         };
         Ok(Session::open(&Data::parse(&self.data)?, &request)?)
     }
@@ -71,6 +75,7 @@ impl Selection {
     /// These flags again, for a command that the user can paste.
     pub fn flags(&self) -> String {
         let path = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let treat: Vec<_> = self.treat.iter().map(Treatment::to_string).collect();
         let flags = [
             ("data", &Some(path(&self.data))),
             ("prices", &self.prices.as_ref().map(path)),
@@ -80,6 +85,7 @@ impl Selection {
             ("cluster", &self.cluster),
             ("host", &self.host),
             ("run", &self.run),
+            ("treat", &(!treat.is_empty()).then(|| treat.join(","))),
         ];
         let given =
             flags.iter().filter_map(|(flag, value)| Some((flag, shell_word(value.as_ref()?))));

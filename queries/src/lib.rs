@@ -7,8 +7,10 @@ mod prices;
 mod report;
 mod rules;
 mod session;
+mod treatment;
 
 pub use error::Error;
 pub use prices::{PriceList, parse_price};
 pub use report::{CauseTotal, Finding, GpuTotal, Report, Totals};
 pub use session::{Answer, Request, Session};
+pub use treatment::Treatment;

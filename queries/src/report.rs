@@ -67,6 +67,8 @@ result_row! {
         confidence: String,
         gpu_seconds: f64,
         cost: Option<f64>,
+        /// From the feeder to the cause.
+        wait_chain: Option<String>,
         meaning: String,
         advice: String,
     }

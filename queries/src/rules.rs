@@ -30,17 +30,18 @@ pub const INVENTORY: &[Script] = &scripts!(
     "holds", "wanted"
 );
 
-pub const VIEWS: &[Script] =
-    &scripts!("views": "timeline", "ledger", "runs", "gpu_metrics", "causes", "views");
+pub const VIEWS: &[Script] = &scripts!("views": "entries", "timeline", "ledger", "wait_chains", "runs", "gpu_metrics", "causes", "views");
 
 /// Needed only for the ledger, and they too see all the evidence.
-const HISTORY: &[Script] =
-    &scripts!("whole": "spans", "shifts", "known_wakers", "hidden_holders", "free_edges");
+const HISTORY: &[Script] = &scripts!(
+    "whole": "spans", "shifts", "known_wakers", "hidden_holders", "free_edges", "roles", "ranks", "growth",
+    "sockets", "ports", "port_work", "port_feeders", "requests", "demand", "servers"
+);
 
 /// Run once for each hour, which bounds their memory.
 const HOURLY: &[Script] = &scripts!(
-    "hour": "owners", "gpu_time", "questions", "thread_time", "activities", "mixes", "first_steps",
-    "links", "answers", "attributed"
+    "hour": "owners", "gpu_time", "questions", "thread_time", "activities", "mixes", "busy_time",
+    "delays", "first_steps", "links", "steps", "answers", "attributed"
 );
 
 pub fn run(connection: &Connection, scripts: &[Script]) -> Result<(), Error> {

@@ -8,10 +8,10 @@ use duckdb::{Connection, params};
 use tempfile::TempDir;
 use whyidle_pipeline::{Catalog, Data, Filter};
 
-use crate::{Error, PriceList, evidence, rules};
+use crate::{Error, PriceList, Treatment, evidence, rules};
 
 /// A query with none of these words cannot reach the ledger, which is then not worked out.
-const LEDGER_WORDS: [&str; 4] = ["ledger", "timeline", "rules", "query"];
+const LEDGER_WORDS: [&str; 5] = ["ledger", "timeline", "wait_chains", "rules", "query"];
 
 /// What to read, and how to price and date it.
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct Request {
     pub prices: Option<PriceList>,
     /// An IANA name; UTC if absent.
     pub time_zone: Option<String>,
+    pub treatments: Vec<Treatment>,
 }
 
 pub struct Answer {
@@ -57,6 +58,10 @@ impl Session {
         }
         price_list.flush()?;
         drop(price_list);
+        for (position, entry) in (0..).zip(&request.treatments) {
+            let row = params![position, entry.address(), entry.port, entry.role];
+            connection.execute("INSERT INTO rules.treatments VALUES (?, ?, ?, ?)", row)?;
+        }
 
         evidence::attach(&connection, &catalog)?;
         rules::run(&connection, rules::INVENTORY)?;

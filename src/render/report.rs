@@ -92,7 +92,8 @@ fn findings(report: &Report) -> Vec<String> {
         let title =
             printable(&format!("{rank}. {}", finding_title(finding, &report.totals))).into();
         let text = format!("{}. {}", capitalized(&finding.meaning), finding.advice);
-        [vec![title], wrapped(&text, "   ")].concat()
+        let chain = finding.wait_chain.iter().flat_map(|chain| wrapped(&printable(chain), "   "));
+        [vec![title], chain.collect(), wrapped(&text, "   ")].concat()
     });
     lines.collect()
 }

@@ -1,14 +1,22 @@
 -- `thread_time` with the gaps in its meaning filled: time on a CPU is split by that second's
--- samples, and a wait with no waker of its own gets the likeliest one.
+-- samples, and a wait with no waker of its own is shared among the likely ones.
 CREATE OR REPLACE TABLE rules.activities AS
-WITH samples AS (
-    SELECT recording_id, epoch_us(ts) // 1000000 AS second, thread, state, resource, in_cuda,
-           samples / sum(samples) OVER (PARTITION BY recording_id, ts, thread) AS share
+WITH counted AS (
+    SELECT recording_id, epoch_us(ts) // 1000000 AS second, thread, state, resource, in_cuda, detail, cuda_call,
+           samples / sum(samples) OVER of_thread AS share,
+           -- A loop that yields spends much of its time in its own code too.
+           coalesce(sum(samples) FILTER (state = 'yield' AND NOT in_cuda) OVER of_thread
+               >= greatest(3, sum(samples) FILTER (NOT in_cuda) OVER of_thread / 5), false) AS is_polling
     FROM evidence.cpu_samples
     WHERE ts >= rules.hour_start() AND ts < rules.hour_end()
+    WINDOW of_thread AS (PARTITION BY recording_id, ts, thread)
+), samples AS MATERIALIZED (
+    SELECT * REPLACE (if(state IN ('running', 'yield'), if(is_polling, 'yield', 'running'), state) AS state)
+    FROM counted
 ), waits AS (
     SELECT * REPLACE (coalesce(token, 0) AS token),
-           coalesce(ended_by, 'open') IN ('open', 'interrupt', 'signal') AS is_unanswered
+           coalesce(ended_by, 'open') IN ('open', 'interrupt', 'signal') AND state NOT IN ('runnable', 'throttled')
+               AS is_unanswered
     FROM rules.thread_time
     WHERE state <> 'running'
 ), youngest_children AS (
@@ -20,8 +28,10 @@ WITH samples AS (
       AND rules.part_in(second, children.start_us, children.end_us) > 0
     GROUP BY ALL
 ), borrowed AS (
-    SELECT waits.*, CASE WHEN waits.state IN ('child', 'signal') THEN child
-                         ELSE coalesce(later.waker, earlier.waker) END AS likely_waker
+    SELECT waits.*, row_number() OVER () AS wait, later.waker AS next_waker,
+           CASE WHEN waits.waker IS NOT NULL THEN [waits.waker]
+                WHEN waits.state IN ('child', 'signal') THEN [child]
+                ELSE list_distinct(list_append(coalesce(earlier.recent_wakers, []), later.waker)) END AS likely_wakers
     FROM (FROM waits WHERE is_unanswered) AS waits
     LEFT JOIN youngest_children USING (recording_id, second, thread)
     ASOF LEFT JOIN rules.known_wakers AS later
@@ -30,15 +40,26 @@ WITH samples AS (
     ASOF LEFT JOIN rules.known_wakers AS earlier
       ON earlier.recording_id = waits.recording_id AND earlier.thread = waits.thread
      AND earlier.state = waits.state AND earlier.token = waits.token AND waits.second > earlier.second
+), likely AS (
+    -- The next waker is the likeliest, but it may only be one that exits when a hung job is killed.
+    SELECT wait, likely_waker, if(likely_waker = next_waker, 10, 1) AS weight
+    FROM (SELECT wait, recording_id, second, next_waker, unnest(likely_wakers) AS likely_waker FROM borrowed) AS named
+    JOIN rules.threads ON threads.recording_id = named.recording_id AND thread = likely_waker
+    WHERE rules.part_in(second, start_us, end_us) > 0
 )
-SELECT recording_id, second, thread, true AS on_cpu,
-       coalesce(samples.state, 'running') AS state, samples.resource,
-       coalesce(samples.in_cuda, false) AS in_cuda,
+SELECT recording_id, second, thread, true AS on_cpu, sync_step, samples.resource, samples.detail,
+       coalesce(samples.state, 'running') AS state,
+       coalesce(samples.in_cuda, ran.in_cuda) AS in_cuda,
+       coalesce(samples.cuda_call, ran.cuda_call) AS cuda_call,
        duration_us * coalesce(share, 1) AS duration_us
-FROM (FROM rules.thread_time WHERE state = 'running') LEFT JOIN samples USING (recording_id, second, thread)
+FROM (SELECT *, cuda_call IS NOT NULL AS is_timed FROM rules.thread_time WHERE state = 'running') AS ran
+LEFT JOIN (SELECT *, false AS is_timed FROM samples) AS samples USING (recording_id, second, thread, is_timed)
 UNION ALL BY NAME
-SELECT * EXCLUDE (token, is_unanswered), false AS on_cpu FROM waits WHERE NOT is_unanswered
+SELECT * EXCLUDE (token, is_unanswered), false AS on_cpu
+FROM waits LEFT JOIN (SELECT DISTINCT recording_id, second, thread, is_polling FROM samples) USING (recording_id, second, thread)
+WHERE NOT is_unanswered
 UNION ALL BY NAME
-SELECT * EXCLUDE (token, is_unanswered, waker, likely_waker), false AS on_cpu,
-       coalesce(waker, likely_waker) AS waker, true AS is_inferred
-FROM borrowed;
+SELECT * EXCLUDE (token, is_unanswered, waker, wait, next_waker, likely_wakers, likely_waker, weight, duration_us),
+       false AS on_cpu, likely_waker AS waker, true AS is_inferred,
+       duration_us * coalesce(weight / sum(weight) OVER (PARTITION BY wait), 1) AS duration_us
+FROM borrowed LEFT JOIN likely USING (wait);

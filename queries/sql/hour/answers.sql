@@ -1,51 +1,35 @@
--- One row per question, cause and resource, with its share of the idle time.
+-- One row per question, cause, resource and thread in which that lay, with its share of the idle time
+-- and the likeliest path to that thread.
 --
 -- Time spent waiting for a thread goes to that thread's own mix in the same second. It is summed
 -- level by level, revisits allowed; listing paths would be exponential.
 CREATE OR REPLACE TABLE rules.answers AS
 WITH RECURSIVE edges AS MATERIALIZED (
-    FROM rules.links WHERE waker IS NOT NULL
-), ends AS MATERIALIZED (
-    FROM rules.links WHERE waker IS NULL
-), backward AS (
-    SELECT 0 AS level, question, thread, sum(share) AS part FROM ends GROUP BY ALL
-    UNION ALL
-    SELECT level + 1, question, edges.thread, sum(part * share)
-    FROM backward JOIN edges USING (question)
-    WHERE edges.waker = backward.thread AND level < 30
-    GROUP BY level, question, edges.thread
-    HAVING sum(part * share) > 1e-7
-), grounded AS MATERIALIZED (
-    -- How much of each thread's time ends in a cause, and does not lead back to the feeder.
-    SELECT question, thread, sum(part) AS part FROM backward GROUP BY ALL
-), steps AS MATERIALIZED (
-    -- A wait for a thread whose causes could not fill a hundredth of it is a deadlock.
-    SELECT first_steps.*, part, waker IS NOT NULL AND coalesce(part, 0) * 1000000 < left_us / 100 AS is_deadlock
-    FROM rules.first_steps
-    LEFT JOIN grounded ON grounded.question = first_steps.question AND grounded.thread = waker
-), forward AS (
-    -- Dividing by `part` hands the whole wait to the causes that are reached.
-    SELECT 0 AS level, question, waker AS thread, confidence, sum(share / part) AS weight
-    FROM steps
-    WHERE waker IS NOT NULL AND NOT is_deadlock
+    SELECT question, steps.thread, waker, confidence, name, sum(share) AS share
+    FROM rules.steps JOIN rules.questions USING (question)
+    JOIN rules.threads ON threads.recording_id = questions.recording_id AND threads.thread = waker
     GROUP BY ALL
+), forward AS (
+    SELECT 0 AS level, question, thread, 'high'::rules.confidence AS confidence, 1::DOUBLE AS weight, [name] AS path
+    FROM (SELECT *, feeder AS thread FROM rules.questions) JOIN rules.threads USING (recording_id, thread)
     UNION ALL
-    SELECT level + 1, question, waker, least(forward.confidence, edges.confidence), sum(weight * share)
+    SELECT level + 1, question, waker, least(forward.confidence, edges.confidence), sum(weight * share),
+           -- Far down, a path is a detour that some shorter one outweighs.
+           arg_max(if(level < 8, list_append(path, name), [name]), (weight * share, thread))
     FROM forward JOIN edges USING (question, thread)
     WHERE level < 30
     GROUP BY level, question, waker, least(forward.confidence, edges.confidence)
     HAVING sum(weight * share) > 1e-6
-), found AS (
-    SELECT question, cause, resource, confidence, share FROM steps WHERE waker IS NULL
-    UNION ALL
-    SELECT question, 'lock', 'threads that wait for each other', 'low'::rules.confidence, share
-    FROM steps WHERE is_deadlock
-    UNION ALL
-    SELECT question, cause, resource, least(reached.confidence, ends.confidence), weight * share
-    FROM (SELECT question, thread, confidence, sum(weight) AS weight FROM forward GROUP BY ALL) AS reached
-    JOIN ends USING (question, thread)
+), reached AS (
+    SELECT question, thread, confidence, sum(weight) AS weight, arg_max(path, (level <= 8, weight)) AS path
+    FROM forward
+    GROUP BY ALL
 ), summed AS (
-    SELECT question, cause, resource, confidence, sum(share) AS share FROM found GROUP BY ALL
+    SELECT question, cause, resource, operation, path, least(reached.confidence, steps.confidence) AS confidence,
+           sum(weight * share) AS share
+    FROM reached JOIN rules.steps USING (question, thread)
+    WHERE waker IS NULL
+    GROUP BY ALL
 ), notable AS (
     FROM summed QUALIFY share >= 0.0001 * max(share) OVER (PARTITION BY question)
 )

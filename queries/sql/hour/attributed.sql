@@ -3,7 +3,7 @@ INSERT INTO rules.attributed BY NAME
 WITH shares AS MATERIALIZED (
     SELECT second, recording_id, gpu_uuid, owner, run, workload, share_method, is_estimate, missing,
            coalesce(is_assumed, false) AS is_assumed,
-           if(traced, 'ebpf', 'nvml') AS source,
+           CASE WHEN is_sampled THEN 'proc' WHEN traced THEN 'ebpf' ELSE 'nvml' END AS source,
            coalesce(share, 1) * busy_us / 1e6 AS busy_seconds,
            coalesce(share, 1) * (observed_us - busy_us) / 1e6 AS idle_seconds,
            coalesce(share, 1) * (covered_us - observed_us) / 1e6 AS unobserved_seconds,
@@ -18,10 +18,12 @@ WITH shares AS MATERIALIZED (
     LEFT JOIN rules.hidden_holders AS hidden USING (recording_id, gpu_uuid, minute)
 ), entries AS (
     SELECT shares.*, 'busy' AS state, 'busy' AS cause, NULL::VARCHAR AS resource,
-           if(is_estimate, 'medium', 'high') AS confidence, busy_seconds AS gpu_seconds
+           if(is_estimate, 'medium', 'high') AS confidence, busy_seconds AS gpu_seconds,
+           NULL::VARCHAR AS operation, NULL::VARCHAR[] AS path
     FROM shares
     UNION ALL
-    SELECT shares.*, 'unobserved', 'unobserved', coalesce(missing, 'no samples from NVML'), 'low', unobserved_seconds
+    SELECT shares.*, 'unobserved', 'unobserved', coalesce(missing, 'no samples from NVML'), 'low', unobserved_seconds,
+           NULL, NULL
     FROM shares
     UNION ALL
     SELECT shares.*, 'idle',
@@ -29,14 +31,14 @@ WITH shares AS MATERIALIZED (
            if(answers.cause IS NULL, unexplained, answers.resource),
            CASE WHEN is_assumed THEN 'low'
                 ELSE coalesce(answers.confidence::VARCHAR, if(unexplained IS NULL, 'high', 'low')) END,
-           idle_seconds * coalesce(weight, 1) * coalesce(answers.share, 1)
+           idle_seconds * coalesce(weight, 1) * coalesce(answers.share, 1), operation, path
     FROM shares
     LEFT JOIN (
-        SELECT * REPLACE (gpu_recording_id AS recording_id) FROM rules.questions
+        SELECT question, gpu_recording_id AS recording_id, gpu_uuid, second, owner, weight FROM rules.questions
     ) USING (recording_id, gpu_uuid, second, owner)
     LEFT JOIN rules.answers USING (question)
 )
 SELECT second, recording_id, gpu_uuid, run, workload, share_method, state, cause, resource, source,
-       confidence, gpu_seconds
+       confidence, gpu_seconds, operation, path
 FROM entries
 WHERE gpu_seconds > 0;

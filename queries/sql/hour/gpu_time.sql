@@ -47,7 +47,7 @@ WITH covers AS (
     GROUP BY recording_id, gpu_uuid, second, from_us, to_us
 ), insight AS (
     SELECT recording_id, gpu_uuid, second,
-           max((traced, is_holding, owner IS NOT DISTINCT FROM run)) AS knows_owner
+           max((traced, NOT is_sampled, is_holding, owner IS NOT DISTINCT FROM run)) AS knows_owner
     FROM rules.owners
     GROUP BY ALL
 ), winners AS (

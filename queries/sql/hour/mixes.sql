@@ -4,45 +4,66 @@ CREATE OR REPLACE TABLE rules.mixes AS
 WITH present AS (
     SELECT recording_id, second, thread AS waker, true AS is_present,
            -- The driver's own thread waits for the GPU, and then wakes those that synchronize.
-           bool_or(state = 'gpu_device' OR (in_cuda AND ended_by IS DISTINCT FROM 'thread')) AS is_drivers
+           bool_or(state = 'gpu_device' OR (in_cuda AND ended_by IS DISTINCT FROM 'thread' AND cuda_call IS DISTINCT FROM 'sync'))
+               AS is_drivers
     FROM rules.thread_time
     GROUP BY recording_id, second, thread
 ), judged AS (
-    SELECT recording_id, second, thread, duration_us,
-           state = 'gil' AS is_gil,
-           CASE WHEN on_cpu AND in_cuda THEN 'spin'
-                WHEN on_cpu THEN 'compute'
+    SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by,
+           detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
+           if(state = 'file', nullif(detail, 'event_loop'), NULL) AS operation,
+           CASE WHEN cuda_call = 'sync' THEN 'gpu_wait'
                 WHEN state IN ('runnable', 'throttled') THEN 'queue'
+                WHEN cuda_call = 'alloc' THEN 'wait'
+                WHEN on_cpu AND in_cuda THEN 'spin'
+                WHEN on_cpu THEN 'compute'
                 WHEN state = 'gpu_device' THEN 'gpu_wait'
                 -- Woken by any other thread, the address of libcuda on its stack was a stale one.
                 WHEN in_cuda AND state IN ('futex', 'timer', 'pipe') AND coalesce(is_drivers, true) THEN 'gpu_wait'
                 ELSE 'wait' END AS relation,
-           CASE WHEN passes_on AND is_present AND waker <> thread THEN waker END AS next_thread,
-           coalesce(is_inferred, false) AS is_inferred,
+           -- Causes that the state alone does not give.
+           CASE WHEN state = 'runnable' AND is_polling THEN 'polling'
+                WHEN relation = 'queue' THEN NULL
+                WHEN cuda_call = 'alloc' THEN 'vram_alloc'
+                WHEN cuda_call = 'sync' AND state NOT IN ('runnable', 'throttled') THEN 'driver'
+                WHEN state NOT IN ('inbound_socket', 'outbound_socket', 'epoll') THEN NULL
+                WHEN role = 'demand' THEN 'no_demand'
+                WHEN role = 'data' THEN 'network'
+                WHEN role = 'rank' OR (is_collective AND is_present IS NULL) THEN 'peer_wait' END AS known_cause,
+           CASE WHEN passes_on AND is_present AND waker <> thread AND known_cause IS NULL THEN waker END AS next_thread,
+           coalesce(is_inferred OR ended_by = 'guess', false) AS is_inferred,
            ended_by IS NOT DISTINCT FROM 'interrupt' AND on_timeout IS NOT NULL AS timed_out,
            -- The waker was traced, but its evidence for this second is missing.
            passes_on AND ended_by IS NOT DISTINCT FROM 'thread' AND is_present IS NULL AS is_cut_off,
            meanings.* EXCLUDE (state), resource, threads.name AS thread_name, cgroup
     FROM rules.activities
     LEFT JOIN rules.meanings USING (state)
+    LEFT JOIN rules.roles USING (resource)
     LEFT JOIN present USING (recording_id, second, waker)
     LEFT JOIN rules.threads USING (recording_id, thread)
     LEFT JOIN rules.processes USING (recording_id, process)
 )
-SELECT recording_id, second, thread, relation, is_gil,
+SELECT recording_id, second, thread, relation, state, in_loop, operation, cuda_call, sync_step, is_inferred,
        next_thread AS waker,
        CASE WHEN next_thread IS NOT NULL THEN NULL
+            WHEN known_cause IS NOT NULL THEN known_cause
             WHEN is_cut_off THEN 'unknown'
             WHEN timed_out THEN on_timeout
             -- A state that a later release records.
             ELSE coalesce(judged.cause, 'unknown') END AS cause,
-       CASE WHEN next_thread IS NOT NULL THEN NULL
+       CASE WHEN next_thread IS NOT NULL OR known_cause IN ('vram_alloc', 'driver') THEN NULL
+            WHEN known_cause = 'polling' THEN thread_name
+            WHEN known_cause IS NOT NULL THEN judged.resource
             WHEN is_cut_off THEN 'kernel evidence was lost'
             WHEN timed_out THEN thread_name
             ELSE coalesce(judged.resource, CASE names WHEN 'thread' THEN thread_name
                                                       WHEN 'cgroup' THEN cgroup ELSE names END) END AS resource,
-       CASE WHEN next_thread IS NOT NULL THEN if(is_inferred, 'medium', 'high')
+       CASE WHEN next_thread IS NOT NULL THEN CASE WHEN ended_by = 'guess' THEN 'low' WHEN is_inferred THEN 'medium' ELSE 'high' END
+            WHEN known_cause IS NOT NULL THEN if(known_cause = 'polling', 'medium', 'high')
             WHEN is_cut_off THEN 'low'
+            WHEN timed_out THEN judged.confidence
+            -- A lock's other side is known to be outside only if it has ended the wait.
+            WHEN judged.cause = 'lock' AND state <> 'file_lock' THEN if(ended_by = 'outsider', 'high', 'low')
             ELSE coalesce(judged.confidence, 'low') END::rules.confidence AS confidence,
        sum(duration_us) AS duration_us
 FROM judged

@@ -4,17 +4,17 @@
 -- that it goes on to use, from its own start, in the seconds in which nobody holds it.
 CREATE OR REPLACE TABLE rules.owners AS
 WITH intervals AS (
-    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_assumed, memory_bytes,
+    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_sampled, is_assumed, memory_bytes,
            true AS is_holding, start_us, end_us
     FROM rules.holds
     UNION ALL
-    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_assumed, NULL,
+    SELECT recording_id, gpu_uuid, owner, run, workload, traced, is_sampled, is_assumed, NULL,
            false, min(run_start_us),
            -- A program that lets go as it exits has held the GPU to its end.
            if(min(run_end_us) - max(end_us) < 1000000, min(run_end_us), max(end_us))
     FROM rules.holds
     WHERE run_start_us IS NOT NULL
-    GROUP BY recording_id, gpu_uuid, owner, run, workload, traced, is_assumed
+    GROUP BY recording_id, gpu_uuid, owner, run, workload, traced, is_sampled, is_assumed
 ), present AS (
     FROM (
         SELECT * EXCLUDE (start_us, end_us), unnest(rules.seconds_of(
@@ -26,7 +26,7 @@ WITH intervals AS (
 ), weighed AS (
     SELECT recording_id, gpu_uuid, second, owner, is_holding,
            any_value(run) AS run, any_value(workload) AS workload,
-           bool_or(traced) AS traced, bool_or(is_assumed) AS is_assumed,
+           bool_or(traced) AS traced, bool_or(is_sampled) AS is_sampled, bool_or(is_assumed) AS is_assumed,
            coalesce(sum(memory_bytes), 0) AS memory_bytes
     FROM present
     GROUP BY recording_id, gpu_uuid, second, owner, is_holding

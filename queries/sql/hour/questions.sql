@@ -6,7 +6,7 @@
 -- one run that all work on the GPU share its idle time by their work.
 CREATE OR REPLACE TABLE rules.questions AS
 WITH idle AS (
-    SELECT recording_id, gpu_uuid, second, owner, busy_us, covered_us
+    SELECT recording_id, gpu_uuid, second, owner, is_sampled, busy_us, covered_us
     FROM rules.gpu_time JOIN rules.owners USING (recording_id, gpu_uuid, second)
     WHERE observed_us > busy_us
 ), holders AS (
@@ -14,7 +14,7 @@ WITH idle AS (
            bool_or(rules.part_in(second, start_us, end_us) > 0) AS is_holding
     FROM idle
     JOIN (
-        SELECT *, count(DISTINCT gpu_uuid) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
+        SELECT * EXCLUDE (is_sampled), count(DISTINCT gpu_uuid) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
         FROM rules.holds WHERE traced
     ) USING (recording_id, gpu_uuid, owner)
     GROUP BY ALL
@@ -50,6 +50,7 @@ WITH idle AS (
          OR row_number() OVER (rivals ORDER BY presence DESC, is_holding DESC, work DESC, score DESC, preference, thread) = 1
 )
 SELECT row_number() OVER () AS question, recording_id AS gpu_recording_id, tracer_id AS recording_id,
-       gpu_uuid, second, owner, thread AS feeder, busy_us, doubt::rules.confidence AS doubt,
+       gpu_uuid, second, owner, traced_process, thread AS feeder, busy_us, doubt::rules.confidence AS doubt,
+       if(is_sampled, 'medium', 'high')::rules.confidence AS ceiling,
        (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, gpu_uuid, second, owner) AS weight
 FROM chosen;

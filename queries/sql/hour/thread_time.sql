@@ -4,12 +4,12 @@ CREATE OR REPLACE TABLE rules.thread_time AS
 WITH recorded AS (
     FROM (
         SELECT recording_id, epoch_us(ts) // 1000000 AS second, thread, state, resource, token, in_cuda,
-               ended_by, waker, duration_us
+               ended_by, waker, detail, cuda_call, sync_step, duration_us
         FROM evidence.thread_sums
         WHERE ts >= rules.hour_start() AND ts < rules.hour_end()
         UNION ALL
         SELECT recording_id, second, thread, state, resource, token, in_cuda,
-               ended_by, waker, rules.part_in(second, start_us, end_us)
+               ended_by, waker, detail, cuda_call, sync_step, rules.part_in(second, start_us, end_us)
         FROM (
             SELECT *, unnest(rules.seconds_of(
                 greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())

@@ -1,5 +1,6 @@
 -- One sentence for each thing that made the evidence poorer.
-SELECT DISTINCT 'a recording has no causes, because ' || degraded AS caveat
+SELECT DISTINCT if(source = 'proc', 'a recording''s causes are estimated from /proc', 'a recording has no causes')
+    || ', because ' || degraded AS caveat
 FROM rules.coverage SEMI JOIN rules.wanted USING (recording_id)
 WHERE degraded IS NOT NULL
 UNION ALL

@@ -1,6 +1,6 @@
 -- The three largest reasons for time that was not busy, each a cause and resource in one workload.
 -- Anything under a hundredth of that time is noise. Confidence is that of most of its time, and
--- `run` is the latest.
+-- `run` is the latest, and `wait_chain` the path of most of its time.
 WITH graded AS (
     SELECT cause, resource, workload, confidence, max(run) AS run, sum(gpu_seconds) AS seconds, sum(cost) AS spent
     FROM timeline
@@ -12,12 +12,19 @@ WITH graded AS (
     FROM graded
     GROUP BY cause, resource, workload
     QUALIFY gpu_seconds >= sum(gpu_seconds) OVER () / 100
+), chains AS (
+    SELECT cause, resource, workload, chain AS wait_chain
+    FROM wait_chains
+    GROUP BY cause, resource, workload, chain
+    QUALIFY row_number() OVER (PARTITION BY cause, resource, workload ORDER BY sum(gpu_seconds) DESC, chain) = 1
 )
-SELECT findings.*, meaning, CASE WHEN cause = 'unknown' THEN CASE resource
+SELECT findings.*, wait_chain, meaning, CASE WHEN findings.cause = 'unknown' THEN CASE findings.resource
            WHEN 'no kernel evidence' THEN 'Record again with `sudo whyidle record`, which can trace the job.'
            WHEN 'the holder was not traced' THEN 'This process held the GPU outside any recorded command; record it too.'
            WHEN 'stopped by a signal' THEN 'Continue the job, or end it.'
            ELSE advice END ELSE advice END AS advice
 FROM findings JOIN (SELECT cause, meaning, advice FROM causes) USING (cause)
-ORDER BY gpu_seconds DESC, cause, resource, workload
+LEFT JOIN chains
+  ON (chains.cause, chains.resource, chains.workload) IS NOT DISTINCT FROM (findings.cause, findings.resource, findings.workload)
+ORDER BY gpu_seconds DESC, findings.cause, findings.resource, findings.workload
 LIMIT 3

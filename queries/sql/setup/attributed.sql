@@ -1,4 +1,4 @@
--- One row per GPU, second, owner and cause: what the rules conclude, filled an hour at a time.
+-- One row per GPU, second, owner, cause and path: what the rules conclude, filled an hour at a time.
 CREATE TABLE rules.attributed (
     second BIGINT,
     recording_id VARCHAR,
@@ -9,6 +9,8 @@ CREATE TABLE rules.attributed (
     state VARCHAR,
     cause VARCHAR,
     resource VARCHAR,
+    operation VARCHAR,
+    path VARCHAR[],
     source VARCHAR,
     confidence VARCHAR,
     gpu_seconds DOUBLE

@@ -16,6 +16,8 @@ CREATE TABLE rules.scope (since_us BIGINT, until_us BIGINT, run VARCHAR);
 
 CREATE TABLE rules.price_list (line INTEGER, gpu_model VARCHAR, price_per_hour DOUBLE);
 
+CREATE TABLE rules.treatments (position INTEGER, address VARCHAR, port INTEGER, role VARCHAR);
+
 -- The seconds that an interval touches, and how much of one of them it covers.
 CREATE MACRO rules.seconds_of(start_us, end_us) AS
     range(start_us // 1000000, CASE WHEN end_us > start_us THEN (end_us + 999999) // 1000000 ELSE 0 END);

@@ -6,9 +6,10 @@ CREATE TABLE rules.meanings AS
 FROM (VALUES
     ('running',         false, 'cpu',             NULL,    'high',   'thread'),
     ('yield',           false, 'polling',         NULL,    'medium', 'thread'),
+    ('spin',            false, 'polling',         NULL,    'medium', 'thread'),
     ('runnable',        false, 'cpu_contention',  NULL,    'high',   'thread'),
     ('throttled',       false, 'cpu_throttled',   NULL,    'high',   'cgroup'),
-    -- Inside a worker, the lock is held by a sibling that computes. `first_steps` has the feeder's case.
+    -- Inside a worker, the lock is held by a sibling that computes. `delays` has the feeder's case.
     ('gil',             false, 'cpu',             NULL,    'high',   'thread'),
     ('timer',           false, 'sleep',           NULL,    'high',   'thread'),
     ('file',            false, 'storage',         NULL,    'high',   NULL),
@@ -19,7 +20,7 @@ FROM (VALUES
     ('terminal',        false, 'no_demand',       NULL,    'high',   'tty'),
     ('stopped',         false, 'unknown',         NULL,    'low',    'stopped by a signal'),
     ('outbound_socket', true,  'network',         NULL,    'high',   NULL),
-    -- Whether a request was in progress is not known.
+    -- Outside the server rule, whether a request was open is not known.
     ('inbound_socket',  true,  'no_demand',       NULL,    'low',    NULL),
     ('futex',           true,  'lock',            'sleep', 'medium', 'futex'),
     ('pipe',            true,  'lock',            NULL,    'medium', 'pipe'),

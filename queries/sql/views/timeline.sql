@@ -1,19 +1,12 @@
--- One row per GPU, second, owner and cause. Team and cost are joined here, at query time.
+-- One row per GPU, second, owner and cause. Priced and unpriced time never share a row.
 CREATE VIEW timeline AS
-SELECT make_timestamptz(second * 1000000) AS ts,
-       cluster, host, gpu_uuid, gpu_model, NULL::VARCHAR AS mig_uuid,
-       team, namespace, attributed.workload, run,
-       state, cause, resource, NULL::VARCHAR AS phase, attributed.source, confidence,
-       gpu_seconds,
-       gpu_seconds / 3600 * coalesce(price_per_hour, recorded_price, run_price) AS cost,
-       share_method, labels
-FROM rules.attributed
-JOIN rules.coverage USING (recording_id, gpu_uuid)
-LEFT JOIN (
-    -- A run that another recording saw keeps its own labels, and its price if that one has none.
-    SELECT DISTINCT ON (run) run, team, namespace, labels, recorded_price AS run_price
-    FROM rules.runs JOIN rules.coverage USING (recording_id)
-) USING (run)
-LEFT JOIN rules.gpu_prices USING (gpu_model);
+SELECT ts, cluster, host, gpu_uuid, gpu_model, mig_uuid, team, namespace, workload, run,
+       state, cause, resource, phase, source, confidence, gpu_seconds, cost, share_method, labels
+FROM (
+    SELECT cost IS NULL AS is_unpriced, * EXCLUDE (gpu_seconds, cost, operation, path),
+           sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost
+    FROM rules.entries
+    GROUP BY ALL
+);
 
 COMMENT ON VIEW timeline IS 'The ledger, second by second.';

@@ -51,7 +51,7 @@ WITH polls AS (
     SELECT *, 0, rules.end_us(NULL::TIMESTAMPTZ), NULL, 0, true FROM assumed
 )
 SELECT recording_id, gpu_uuid, process, tracer_id, traced_process, run, workload,
-       memory_bytes, work, is_assumed, coalesce(traced, false) AS traced,
+       memory_bytes, work, is_assumed, coalesce(traced, false) AS traced, coalesce(is_sampled, false) AS is_sampled,
        coalesce(owner, 'process ' || process) AS owner,
        greatest(held.start_us, identities.start_us, coverage.start_us) AS start_us,
        least(held.end_us, identities.end_us, coverage.end_us) AS end_us,

@@ -5,7 +5,7 @@
 CREATE TABLE rules.identities AS
 WITH placed AS (
     FROM rules.processes
-    JOIN (SELECT DISTINCT recording_id, cluster, host FROM rules.coverage) USING (recording_id)
+    JOIN (SELECT DISTINCT recording_id, cluster, host, source FROM rules.coverage) USING (recording_id)
 ), matched AS (
     SELECT seen.recording_id, seen.process,
            coalesce(known.recording_id, seen.recording_id) AS tracer_id,
@@ -14,9 +14,9 @@ WITH placed AS (
     LEFT JOIN (FROM placed WHERE run IS NOT NULL AND start_us > 0) AS known
       ON known.cluster = seen.cluster AND known.host = seen.host AND known.pid = seen.pid
      AND seen.run IS NULL AND abs(known.start_us - seen.start_us) < 30000
-    QUALIFY row_number() OVER (PARTITION BY seen.recording_id, seen.process ORDER BY known.traced DESC, tracer_id) = 1
+    QUALIFY row_number() OVER (PARTITION BY seen.recording_id, seen.process ORDER BY known.traced DESC, known.source = 'proc', tracer_id) = 1
 )
-SELECT matched.*, traced, start_us, end_us,
+SELECT matched.*, traced, traced AND source = 'proc' AS is_sampled, start_us, end_us,
        -- A process outside any run is its own owner.
        coalesce(best.run, 'process ' || matched.process) AS owner,
        coalesce(best.run, CASE WHEN name IS NOT NULL THEN 'pid-' || pid END) AS run,
@@ -24,5 +24,5 @@ SELECT matched.*, traced, start_us, end_us,
        epoch_us(started_at) AS run_start_us,
        rules.end_us(ended_at) AS run_end_us
 FROM matched
-JOIN rules.processes AS best ON best.recording_id = tracer_id AND best.process = traced_process
+JOIN placed AS best ON best.recording_id = tracer_id AND best.process = traced_process
 LEFT JOIN rules.runs ON runs.recording_id = tracer_id AND runs.run = best.run;

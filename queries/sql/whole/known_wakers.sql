@@ -1,7 +1,7 @@
 -- One row per thread, kind of wait and second in which a traced thread ended such a wait.
 --
 -- A wait that times out and is repeated, or that never ends, has no waker of its own, and borrows
--- one from here. A timed futex can also be a plain sleep, and its address is soon reused for
+-- from here. A timed futex can also be a plain sleep, and its address is soon reused for
 -- another lock, so there the waker must have ended at least three of the thread's timed waits,
 -- or have ended one by exiting, as in a join.
 CREATE TABLE rules.known_wakers AS
@@ -23,7 +23,13 @@ WITH waits AS NOT MATERIALIZED (
     WHERE waker <> thread
     QUALIFY state <> 'futex' OR (token <> 0 AND exit_second = last_second)
          OR sum(times) OVER (PARTITION BY recording_id, thread, state, token = 0, waker) >= 3
+), seconds AS (
+    SELECT recording_id, thread, state, token, second, arg_max(waker, (duration_us, waker)) AS waker,
+           list(DISTINCT waker) AS wakers
+    FROM answers SEMI JOIN unanswered USING (recording_id, thread, state, token)
+    GROUP BY ALL
 )
-SELECT recording_id, thread, state, token, second, arg_max(waker, (duration_us, waker)) AS waker
-FROM answers SEMI JOIN unanswered USING (recording_id, thread, state, token)
-GROUP BY ALL;
+SELECT * EXCLUDE (wakers), list_distinct(flatten(list(wakers) OVER (
+           PARTITION BY recording_id, thread, state, token ORDER BY second ROWS 3 PRECEDING
+       ))) AS recent_wakers
+FROM seconds;

@@ -1,6 +1,8 @@
 -- One row per recording and thread: its latest description, and the part of its life that was recorded.
 CREATE TABLE rules.threads AS
 SELECT recording_id, thread, process, name,
+       -- The names that Gloo, NCCL and PyTorch's store give the threads that talk to other ranks.
+       regexp_matches(name, '^(pt_)?(gloo|nccl|tcpstore)', 'i') AS is_collective,
        greatest(epoch_us(started_at), recorded.start_us) AS start_us,
        least(rules.end_us(ended_at), recorded.end_us) AS end_us,
        epoch_us(ended_at) // 1000000 AS exit_second

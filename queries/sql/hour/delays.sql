@@ -1,0 +1,68 @@
+-- One row per question and part of the feeder's time that the GPU's work does not explain.
+--
+-- CUDA waits by spinning, so time on a CPU is no proof of CPU work. Busy time absorbs the feeder's
+-- waits on the GPU, then its time on and queued for a CPU pro rata. Within time on a CPU, the
+-- sampled spin goes first. Sampled spin also has first claim ahead of the waits, since a stale stack
+-- can make an ordinary sleep look like a wait on the GPU.
+--
+-- Where probes give the order of the feeder's steps, busy time absorbs the waits on the GPU and then
+-- the steps that came last before them, whatever those were.
+CREATE OR REPLACE TABLE rules.delays AS
+WITH parts AS MATERIALIZED (
+    SELECT question, doubt, traced_process AS process, mixes.*
+    FROM rules.questions JOIN rules.mixes USING (recording_id, second)
+    WHERE thread = feeder
+), absorbed AS (
+    SELECT *,
+           least(active_us, busy_us - least(gpu_wait_us, greatest(busy_us - spin_us, 0))) AS from_active_us,
+           least(gpu_wait_us, busy_us - if(is_ordered, 0, from_active_us)) AS from_waits_us,
+           1 - from_active_us / greatest(active_us, 1) AS active_left,
+           (spin_us + compute_us) * active_left AS on_cpu_left_us,
+           if(driver_worked OR compute_us = 0, least(on_cpu_left_us, compute_us), on_cpu_left_us) AS compute_left_us
+    FROM rules.busy_time
+), gil_holders AS (
+    SELECT question, arg_max(others.name, duration_us) AS gil_holder
+    FROM rules.questions AS asked
+    SEMI JOIN (FROM parts WHERE state = 'gil') USING (question)
+    JOIN rules.threads AS own ON own.recording_id = asked.recording_id AND own.thread = feeder
+    JOIN rules.thread_time AS ran ON ran.recording_id = asked.recording_id AND ran.second = asked.second
+    JOIN rules.threads AS others ON others.recording_id = ran.recording_id AND others.thread = ran.thread
+    WHERE ran.state = 'running' AND ran.thread <> feeder AND others.process = own.process
+    GROUP BY question
+), remaining AS (
+    SELECT *,
+           -- The floor leaves the plain mix in place if the busy time absorbs everything.
+           duration_us * greatest(1e-9, CASE
+               WHEN relation = 'gpu_wait' THEN 1 - from_waits_us / gpu_wait_us
+               WHEN is_ordered THEN least(1, (
+                   sum(if(relation = 'gpu_wait', 0, duration_us)) OVER (PARTITION BY question ORDER BY sync_step DESC NULLS FIRST)
+                   - (busy_us - from_waits_us)
+               ) / sum(if(relation = 'gpu_wait', 0, duration_us)) OVER (PARTITION BY question, sync_step))
+               WHEN relation = 'spin' THEN (on_cpu_left_us - compute_left_us) / spin_us
+               WHEN relation = 'compute' THEN compute_left_us / compute_us
+               WHEN relation = 'queue' THEN active_left
+               ELSE 1 END) AS left_us,
+           cause = 'driver' OR (cuda_call = 'other' AND (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked)))
+               AS in_driver,
+           -- Parts that lead to the same conclusion, whichever of them the GPU's work hid.
+           CASE WHEN relation <> 'wait' THEN 'active' ELSE cause END AS kind
+    FROM parts JOIN absorbed USING (question)
+), weighed AS (
+    -- How much of what is laid to this kind would remain if all of the overlap had hidden it.
+    SELECT *, (sum(if(relation IN ('gpu_wait', 'spin') AND NOT driver_worked, 0, duration_us)) OVER of_kind - overlap_us)
+              / (sum(left_us) OVER of_kind / sum(left_us) OVER whole * greatest(sum(duration_us) OVER whole - busy_us, 1)) AS certain
+    FROM remaining
+    WINDOW whole AS (PARTITION BY question), of_kind AS (PARTITION BY question, kind)
+)
+SELECT question, state, in_loop, left_us, is_inferred AND NOT coalesce(in_driver, false) AS is_inferred,
+       if(in_driver, NULL, waker) AS waker,
+       CASE WHEN in_driver THEN if(growth.second IS NULL, 'driver', 'vram_alloc')
+            WHEN state = 'gil' THEN 'gil'
+            WHEN relation = 'spin' THEN 'cpu'
+            ELSE cause END AS cause,
+       CASE WHEN in_driver THEN NULL WHEN state = 'gil' THEN gil_holder ELSE resource END AS resource,
+       if(in_driver OR relation = 'spin', NULL, operation) AS operation,
+       least(if(in_driver, 'medium'::rules.confidence, confidence), doubt,
+             CASE WHEN is_ordered OR overlap_us = 0 OR certain >= 0.9 THEN 'high'
+                  WHEN certain >= 0.8 THEN 'medium' ELSE 'low' END::rules.confidence) AS confidence
+FROM weighed LEFT JOIN gil_holders USING (question) LEFT JOIN rules.growth USING (recording_id, process, second);

@@ -1,0 +1,40 @@
+-- One row per time in which a run owed an answer to a request for work, or awaited a call made for one.
+--
+-- A scrape or a health check is no such request: the GPU does not work for it, and it does not wake
+-- the feeder. Nor is a message that needs no answer, such as the end of a handshake. It shows by
+-- staying open while later requests are served.
+CREATE TABLE rules.requests AS
+WITH asked AS MATERIALIZED (
+    SELECT row_number() OVER () AS request, *
+    FROM rules.sockets SEMI JOIN rules.ports USING (recording_id, run, resource)
+    WHERE kind = 'request'
+), seconds AS MATERIALIZED (
+    SELECT request, recording_id, run, start_us, end_us, unnest(rules.seconds_of(start_us, end_us)) AS second
+    FROM asked
+), worked AS (
+    SELECT request, sum(busy_us) FILTER (work.start_us < seconds.end_us AND work.end_us > seconds.start_us) AS busy_us
+    FROM seconds JOIN rules.port_work AS work USING (recording_id, run, second)
+    GROUP BY request
+), judged AS (
+    SELECT asked.*, end_us - start_us AS length_us, busy_us,
+           -- A request that hangs, or whose kernels are too short for NVML, has only this sign.
+           worked.request IS NULL AND (
+               request IN (SELECT request FROM seconds SEMI JOIN rules.port_feeders USING (recording_id, run, second))
+               OR (length_us > 1000000 AND (recording_id, thread) IN (SELECT (recording_id, thread) FROM rules.feeders))
+           ) AS has_woken_feeder
+    FROM asked LEFT JOIN worked USING (request)
+), calls AS (
+    FROM rules.sockets SEMI JOIN asked USING (recording_id, run, process)
+    WHERE kind = 'call'
+)
+SELECT recording_id, run, kind, resource, start_us, end_us
+FROM judged
+WHERE busy_us > 0 OR has_woken_feeder
+QUALIFY length_us < 2000000 OR end_us - 1000000 < coalesce(
+    min(end_us) FILTER (length_us > greatest(busy_us / 2, 5000) AND busy_us > 0) OVER (
+        PARTITION BY recording_id, run ORDER BY start_us DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ), end_us)
+UNION ALL
+SELECT recording_id, run, kind, resource, start_us, end_us
+FROM calls LEFT JOIN rules.roles USING (resource)
+WHERE role IS NULL OR role = 'data';

@@ -1,0 +1,82 @@
+-- One row per run that is a server: from when to when, and on which port. It is decided once for the
+-- whole run.
+--
+-- A run with a port is a server unless its GPUs keep working with no request open, as those of a
+-- trainer with a metrics port do. It is ready when it listens and has finished loading and warming
+-- up, that is, at its last such activity before the first request.
+CREATE TABLE rules.servers AS
+WITH asked AS (
+    SELECT recording_id, run, resource, min(start_us) AS first_us, sum(end_us - start_us) AS open_us
+    FROM rules.requests
+    GROUP BY ALL
+), listening AS MATERIALIZED (
+    SELECT *, coalesce(first_us, end_us - 3000000) AS startup_until_us
+    FROM (
+        SELECT recording_id, run, min(start_us) AS start_us, max(end_us) AS end_us, bool_or(is_declared) AS is_declared,
+               first(resource ORDER BY is_declared DESC, open_us DESC NULLS LAST, requests DESC, length(resource), resource) AS port
+        FROM rules.ports LEFT JOIN asked USING (recording_id, run, resource)
+        GROUP BY ALL
+    ) LEFT JOIN (SELECT recording_id, run, min(first_us) AS first_us FROM asked GROUP BY ALL) USING (recording_id, run)
+), seconds_asked AS (
+    SELECT recording_id, run, start_us AS asked_us, end_us AS answered_us, unnest(rules.seconds_of(start_us, end_us)) AS second
+    FROM rules.requests
+), work AS (
+    SELECT recording_id, run, second, sum(busy_us) / count(DISTINCT gpu_uuid) AS busy_us,
+           sum(busy_us) FILTER (is_asked) / sum(busy_us) AS asked_share
+    FROM (
+        SELECT recording_id, run, second, gpu_uuid, any_value(busy_us) AS busy_us,
+               bool_or(asked_us < end_us AND answered_us > start_us) AS is_asked
+        FROM rules.port_work LEFT JOIN seconds_asked USING (recording_id, run, second)
+        GROUP BY recording_id, run, second, gpu_uuid, start_us
+    )
+    GROUP BY recording_id, run, second
+), prompts AS (
+    SELECT recording_id, run, second,
+           coalesce(asked_share >= 0.5 AND sum(open_us) OVER around >= sum(busy_us) OVER around / 2, false) AS is_prompted
+    FROM work LEFT JOIN rules.demand USING (recording_id, run, second) JOIN listening USING (recording_id, run)
+    WHERE second >= start_us // 1000000
+    WINDOW around AS (PARTITION BY recording_id, run ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING)
+), trainers AS (
+    SELECT recording_id, run
+    FROM (SELECT *, max(is_prompted) OVER (PARTITION BY recording_id, run ORDER BY second) AS has_served FROM prompts)
+    GROUP BY ALL
+    -- A long warm-up is forgiven once requests account for the work that follows it.
+    HAVING count_if(NOT is_prompted) >= 3
+       AND (count_if(is_prompted) < 3 OR 4 * count_if(has_served AND NOT is_prompted) > count_if(is_prompted))
+), startup AS (
+    SELECT recording_id, run, max(at_us) AS ready_us
+    FROM (
+        SELECT recording_id, run, end_us AS at_us, false AS needs_no_request FROM rules.port_work
+        UNION ALL
+        SELECT recording_id, run, (second + 1) * 1000000, false
+        FROM rules.growth JOIN rules.ranks USING (recording_id, process)
+        UNION ALL
+        -- A feeder that other threads keep supplying, though no request ever comes, is preparing.
+        SELECT recording_id, run, (second + 1) * 1000000, true FROM rules.port_feeders WHERE short_waits_us > 500000
+    ) JOIN listening USING (recording_id, run)
+    WHERE at_us <= startup_until_us AND NOT (needs_no_request AND first_us IS NOT NULL)
+    GROUP BY ALL
+), ready AS MATERIALIZED (
+    SELECT recording_id, run, port, is_declared, first_us, greatest(start_us, ready_us) AS start_us, end_us
+    FROM listening LEFT JOIN startup USING (recording_id, run)
+    WHERE is_declared OR (recording_id, run) NOT IN (SELECT (recording_id, run) FROM trainers)
+), resting AS (
+    -- A feeder that ever blocks for long does not spin while it is idle, so its time on a CPU is work.
+    SELECT recording_id, run
+    FROM (
+        SELECT recording_id, thread, state, epoch_us(ts) AS from_us, from_us + duration_us AS to_us FROM evidence.thread_sums
+        UNION ALL
+        SELECT recording_id, thread, state, start_us, end_us FROM rules.spans
+    )
+    JOIN (SELECT recording_id, thread, run FROM rules.feeders JOIN rules.ranks USING (recording_id, process))
+        USING (recording_id, thread)
+    JOIN ready USING (recording_id, run)
+    WHERE state NOT IN ('running', 'runnable', 'throttled', 'gil')
+    GROUP BY recording_id, run, start_us, end_us
+    HAVING sum(rules.overlap_us(from_us, to_us, start_us, end_us)) > least((end_us - start_us) / 5, 10000000)
+)
+SELECT recording_id, run, port, start_us, end_us,
+       -- From here on, even time on a CPU is no reason for idleness while no request is open.
+       if(resting.run IS NULL, start_us, first_us) AS spins_from_us,
+       if(is_declared OR first_us IS NOT NULL, 'high', 'medium')::rules.confidence AS confidence
+FROM ready LEFT JOIN resting USING (recording_id, run);
