@@ -12,6 +12,7 @@ use crate::library::Out;
 use crate::machine::gpu::Gpu;
 use crate::machine::holders::{HolderId, Slot};
 use crate::memory::{self, Allocations};
+use crate::work::Work;
 use crate::{Error, Result, put};
 
 /// Device memory that a context takes before any allocation.
@@ -58,6 +59,7 @@ impl Context {
     fn create(gpu: &'static Gpu, wait: Wait) -> Result<&'static Context> {
         let (holder, slot) = gpu.holders().claim(gpu.clock.now()).ok_or(Error::OutOfMemory)?;
         memory::reserve(gpu, slot, CONTEXT_BYTES).inspect_err(|_| slot.release())?;
+        Work::CreateContext.perform(gpu.clock, driver()?.config());
         let context = Box::leak(Box::new(Context {
             gpu,
             holder,
@@ -71,7 +73,7 @@ impl Context {
         Ok(context)
     }
 
-    fn find(handle: Handle) -> Result<&'static Context> {
+    pub fn find(handle: Handle) -> Result<&'static Context> {
         lock(&LIVE).get(&handle).copied().ok_or(Error::InvalidContext)
     }
 

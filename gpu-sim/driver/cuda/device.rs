@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::library::{self, Out};
-use crate::machine::{Machine, config::Installation, gpu::Gpu};
+use crate::machine::config::{Config, Installation};
+use crate::machine::{Machine, gpu::Gpu};
 use crate::{Error, Result, put};
 
 type ForkHandler = Option<extern "C" fn()>;
@@ -48,6 +49,10 @@ impl Driver {
         }
         let machine = Machine::open(dir, installation).map_err(|_| Error::NoDevice)?;
         Ok(Driver { machine, visible })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.machine.installation.config
     }
 
     pub fn gpu(&self, device: c_int) -> Result<&Gpu> {

@@ -7,8 +7,10 @@ use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use crate::context::{Context, lock};
+use crate::device::driver;
 use crate::library::Out;
 use crate::machine::clock::Clock;
+use crate::work::Work;
 use crate::{Error, Result, put};
 
 /// With this many kernels unfinished, a launch waits for the oldest.
@@ -41,7 +43,7 @@ impl Wait {
         }
     }
 
-    fn until(self, clock: Clock, end: u64) {
+    pub fn until(self, clock: Clock, end: u64) {
         while let remaining_us @ 1.. = end.saturating_sub(clock.now()) {
             match self {
                 Wait::Spin => std::hint::spin_loop(),
@@ -74,12 +76,17 @@ impl Queue {
         *lock(&self.ends) = VecDeque::new();
     }
 
-    fn drain(&self, clock: Clock) {
-        self.wait.until(clock, self.last_end.load(SeqCst));
+    /// When the work launched so far will have ended.
+    pub fn last_end(&self) -> u64 {
+        self.last_end.load(SeqCst)
+    }
+
+    pub fn drain(&self, clock: Clock) {
+        self.wait.until(clock, self.last_end());
     }
 }
 
-fn context_of(stream: usize) -> Result<&'static Context> {
+pub fn context_of(stream: usize) -> Result<&'static Context> {
     let context = Context::current()?;
     if stream > CU_STREAM_PER_THREAD { Err(Error::InvalidHandle) } else { Ok(context) }
 }
@@ -116,8 +123,12 @@ fn synchronize(stream: usize) -> Result<()> {
 
 export! {
     fn cuModuleLoadData(module: Out<usize>, image: *const c_void) {
-        Context::current()?;
-        if image.is_null() { Err(Error::InvalidValue) } else { put(module, MODULE) }
+        let context = Context::current()?;
+        if image.is_null() {
+            return Err(Error::InvalidValue);
+        }
+        Work::LoadModule.perform(context.gpu.clock, driver()?.config());
+        put(module, MODULE)
     }
 
     fn cuModuleGetFunction(function: Out<usize>, module: usize, name: *const c_char) {
@@ -156,6 +167,13 @@ export! {
         synchronize(0)
     }
 
+    fn cuCtxSynchronize_v2(handle: usize) {
+        driver()?;
+        let context = if handle == 0 { Context::current() } else { Context::find(handle) }?;
+        context.queue.drain(context.gpu.clock);
+        Ok(())
+    }
+
     fn cuStreamSynchronize(stream: usize) {
         synchronize(stream)
     }
@@ -166,6 +184,6 @@ export! {
 
     fn cuStreamQuery(stream: usize) {
         let Context { gpu, queue, .. } = context_of(stream)?;
-        if gpu.clock.now() < queue.last_end.load(SeqCst) { Err(Error::NotReady) } else { Ok(()) }
+        if gpu.clock.now() < queue.last_end() { Err(Error::NotReady) } else { Ok(()) }
     }
 }

@@ -21,8 +21,10 @@ macro_rules! export {
 
 mod context;
 mod device;
+mod event;
 mod kernel;
 mod memory;
+mod work;
 
 /// The `CUresult` values that can occur.
 #[derive(Clone, Copy)]

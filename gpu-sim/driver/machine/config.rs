@@ -24,6 +24,14 @@ pub struct Config {
     pub boot_clock_samples: bool,
     /// Periods without work add no utilization sample, as reported on the GB10.
     pub ring_stops_when_idle: bool,
+    /// How long it takes to create a context.
+    pub context_create_us: u64,
+    /// How long it takes to load a module.
+    pub module_load_us: u64,
+    /// How long it takes to allocate 1 GiB of device memory.
+    pub alloc_us_per_gib: u64,
+    /// How long it takes to copy 1 GiB to or from the device.
+    pub copy_us_per_gib: u64,
 }
 
 impl Default for Config {
@@ -37,6 +45,10 @@ impl Default for Config {
             crashing: Vec::new(),
             boot_clock_samples: false,
             ring_stops_when_idle: false,
+            context_create_us: 0,
+            module_load_us: 0,
+            alloc_us_per_gib: 0,
+            copy_us_per_gib: 0,
         }
     }
 }
@@ -78,6 +90,10 @@ impl Installation {
             format!("minimal_nvml {}", config.minimal_nvml),
             format!("boot_clock_samples {}", config.boot_clock_samples),
             format!("ring_stops_when_idle {}", config.ring_stops_when_idle),
+            format!("context_create_us {}", config.context_create_us),
+            format!("module_load_us {}", config.module_load_us),
+            format!("alloc_us_per_gib {}", config.alloc_us_per_gib),
+            format!("copy_us_per_gib {}", config.copy_us_per_gib),
         ];
         lines.extend(config.failing.iter().map(|(name, code)| format!("failing {name} {code}")));
         lines.extend(config.hanging.iter().map(|name| format!("hanging {name}")));
@@ -99,6 +115,10 @@ impl Installation {
                 "minimal_nvml" => config.minimal_nvml = value.parse().ok()?,
                 "boot_clock_samples" => config.boot_clock_samples = value.parse().ok()?,
                 "ring_stops_when_idle" => config.ring_stops_when_idle = value.parse().ok()?,
+                "context_create_us" => config.context_create_us = value.parse().ok()?,
+                "module_load_us" => config.module_load_us = value.parse().ok()?,
+                "alloc_us_per_gib" => config.alloc_us_per_gib = value.parse().ok()?,
+                "copy_us_per_gib" => config.copy_us_per_gib = value.parse().ok()?,
                 "failing" => {
                     let (name, code) = value.split_once(' ')?;
                     config.failing.push((name.to_owned(), code.parse().ok()?));

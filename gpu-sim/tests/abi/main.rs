@@ -17,6 +17,7 @@ macro_rules! call {
 
 mod child;
 mod cuda;
+mod driver_work;
 mod faults;
 mod nvml;
 mod processes;
