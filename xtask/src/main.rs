@@ -1,8 +1,10 @@
 //! Tasks for people who work on whyidle: `cargo xtask --help`.
 
+mod accuracy;
 mod ebpf;
 mod setup;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,6 +14,13 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Score the causes that whyidle names against programs whose true causes are known
+    #[command(disable_help_flag = true)]
+    Accuracy {
+        /// `--help` lists them
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
     /// Rebuild the committed BPF object from agent-ebpf/programs
     Ebpf {
         /// Build nothing; fail if the object is older than its source. Needs no BPF toolchain
@@ -25,6 +34,7 @@ enum Task {
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace folder")?;
     match Task::parse() {
+        Task::Accuracy { flags } => accuracy::benchmark(root, &flags),
         Task::Ebpf { check: true } => ebpf::check(root),
         Task::Ebpf { check: false } => ebpf::build(root),
         Task::Setup => setup::test_tools(),

@@ -19,9 +19,14 @@ pub fn skip(why: &str) {
 }
 
 /// A Python that can import `modules`, or `None` after a [`skip`].
+pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
+    find_python(modules).inspect_err(|why| skip(why)).ok()
+}
+
+/// A Python that can import `modules`, or how to get one.
 ///
 /// Tries `WHYIDLE_TEST_PYTHON`, then the one that `cargo xtask setup` installs, then `python3`.
-pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
+pub fn find_python(modules: &[&str]) -> Result<PathBuf, String> {
     let candidates = [
         std::env::var_os("WHYIDLE_TEST_PYTHON").map(PathBuf::from),
         tools_folder().map(|tools| tools.join("python/bin/python")),
@@ -34,10 +39,7 @@ pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
         command.args(["-c", probe]).args(modules).stderr(Stdio::null());
         command.status().is_ok_and(|status| status.success())
     });
-    if found.is_none() {
-        skip(&format!("needs Python with {modules:?}; `cargo xtask setup` installs it"));
-    }
-    found
+    found.ok_or_else(|| format!("needs Python with {modules:?}; `cargo xtask setup` installs it"))
 }
 
 /// Where `cargo xtask setup` puts the test tools.
