@@ -190,7 +190,7 @@ fn stat_of(pid: i32) -> Option<procfs::process::Stat> {
 }
 
 /// `/proc` gives a start in ticks on the boot clock, which also runs during suspend.
-fn start_ns(ticks: u64) -> u64 {
+pub fn start_ns(ticks: u64) -> u64 {
     let suspended_ns = clock::read_ns(ClockId::CLOCK_BOOTTIME).saturating_sub(clock::now_ns());
     (ticks * (SECOND_NS / procfs::ticks_per_second())).saturating_sub(suspended_ns)
 }

@@ -10,6 +10,7 @@ mod clock;
 mod gpu;
 mod host;
 mod kernel;
+mod proc;
 mod recorder;
 mod recording;
 mod sink;

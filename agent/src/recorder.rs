@@ -13,6 +13,7 @@ use whyidle_pipeline::{Data, Origin, Timestamp};
 use crate::clock::{self, Clock};
 use crate::gpu::GpuSource;
 use crate::kernel::{self, KernelSource};
+use crate::proc::ProcSource;
 use crate::recording::{Description, Recording, new_id};
 use crate::sink::Sink;
 use crate::{User, Warn, host, user};
@@ -39,6 +40,7 @@ pub struct Recorder {
     description: Description,
     clock: Clock,
     kernel: Option<KernelSource>,
+    proc: Option<ProcSource>,
     gpus: GpuSource,
     sink: Sink,
     warn: Warn,
@@ -59,7 +61,7 @@ pub struct Recorded {
 }
 
 impl Recorder {
-    /// Fails if nothing could be recorded. Without kernel tracing, it warns and uses NVML alone.
+    /// Fails if nothing could be recorded. Without kernel tracing, it warns and samples `/proc`.
     pub fn prepare(options: Options) -> Result<Self> {
         let Options { origin, warn, .. } = options;
         let mut gpus = GpuSource::start(options.nvml_process, warn)?;
@@ -68,12 +70,23 @@ impl Recorder {
         gpus.await_devices()?;
         let id = new_id();
         let sink = Sink::open(&options.data, &id, options.user.as_ref(), warn)?;
-        if let Err(error) = &kernel {
-            warn(&format!("busy and idle time will be recorded, but not their causes: {error}"));
-        }
+        let proc = kernel.is_err().then(|| ProcSource::start(clock)).flatten();
+        let source = match (&kernel, &proc) {
+            (Ok(_), _) => "ebpf",
+            (Err(error), Some(_)) => {
+                warn(&format!("causes will be estimated from /proc. For exact ones: {error}"));
+                "proc"
+            }
+            (Err(error), None) => {
+                warn(&format!(
+                    "busy and idle time will be recorded, but not their causes: {error}"
+                ));
+                "nvml"
+            }
+        };
         let recording = tables::Recording {
             kind: "record".into(),
-            source: if kernel.is_ok() { "ebpf" } else { "nvml" }.into(),
+            source: source.into(),
             degraded: kernel.as_ref().err().map(ToString::to_string),
             cpu_sample_hz: kernel.is_ok().then_some(kernel::SAMPLE_HZ as i32),
             price_per_hour: options.price_per_hour,
@@ -87,7 +100,7 @@ impl Recorder {
             ..Run::default()
         };
         let description = Description { origin, recording, run, labels: options.labels };
-        Ok(Self { description, clock, kernel: kernel.ok(), gpus, sink, warn })
+        Ok(Self { description, clock, kernel: kernel.ok(), proc, gpus, sink, warn })
     }
 
     /// Starts `command`, and records it and all that it starts. The error is the command's own.
@@ -97,7 +110,7 @@ impl Recorder {
             Some(kernel) => kernel.tracing_children(|| command.spawn()),
             None => command.spawn(),
         };
-        let Self { description, clock, kernel, gpus, sink, warn } = self;
+        let Self { description, clock, kernel, mut proc, gpus, sink, warn } = self;
         let child = match child {
             Ok(child) => child,
             Err(error) => {
@@ -107,7 +120,11 @@ impl Recorder {
         };
         let run = description.run.run.clone();
         let pid = child.id() as i32;
-        let recording = Recording::new(description, (clock, start_ns), pid, (kernel, gpus), warn);
+        if let Some(proc) = &mut proc {
+            proc.follow(pid, start_ns);
+        }
+        let sources = (kernel, proc, gpus);
+        let recording = Recording::new(description, (clock, start_ns), pid, sources, warn);
         let ((stop, stopped), (report, outcome)) = (mpsc::channel(), mpsc::channel());
         // If the thread cannot start, `finish` says that the recorder stopped.
         let _ = thread::Builder::new()
@@ -131,7 +148,7 @@ impl Running {
 fn record(mut recording: Recording, sink: Sink, stopped: &Receiver<(u64, i32)>) -> Result<()> {
     let mut last_flush = Instant::now();
     let (end_ns, exit_code) = loop {
-        match stopped.recv_timeout(POLL_EVERY) {
+        match stopped.recv_timeout(recording.pause().unwrap_or(POLL_EVERY)) {
             Ok(end) => break end,
             Err(RecvTimeoutError::Disconnected) => return sink.finish(),
             Err(RecvTimeoutError::Timeout) if last_flush.elapsed() < FLUSH_EVERY => {

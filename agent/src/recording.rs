@@ -1,5 +1,7 @@
 //! One recording of one run: gathers every source's rows into the evidence of each flush.
 
+use std::time::Duration;
+
 use whyidle_pipeline::tables::{self, Event, Label, Run};
 use whyidle_pipeline::{Evidence, Origin, Timestamp};
 
@@ -8,6 +10,7 @@ use crate::census::Census;
 use crate::clock::{self, Clock, MILLISECOND_NS};
 use crate::gpu::GpuSource;
 use crate::kernel::KernelSource;
+use crate::proc::ProcSource;
 
 /// A window is closed once no CPU can still be adding to it.
 const CLOSING_DELAY_NS: u64 = 50 * MILLISECOND_NS;
@@ -79,6 +82,7 @@ pub struct Recording {
     repeat: bool,
     census: Census,
     kernel: Option<KernelSource>,
+    proc: Option<ProcSource>,
     gpus: GpuSource,
     warn: Warn,
 }
@@ -88,7 +92,7 @@ impl Recording {
         description: Description,
         (clock, start_ns): (Clock, u64),
         command_pid: i32,
-        (kernel, gpus): (Option<KernelSource>, GpuSource),
+        (kernel, proc, gpus): (Option<KernelSource>, Option<ProcSource>, GpuSource),
         warn: Warn,
     ) -> Self {
         Self {
@@ -101,9 +105,15 @@ impl Recording {
             flushed_ns: start_ns,
             repeat: true,
             kernel,
+            proc,
             gpus,
             warn,
         }
+    }
+
+    /// How soon a source wants to be polled, if one keeps its own pace.
+    pub fn pause(&self) -> Option<Duration> {
+        self.proc.as_ref().map(ProcSource::pause)
     }
 
     pub fn poll(&mut self) {
@@ -111,6 +121,9 @@ impl Recording {
         self.gpus.receive();
         if let Some(kernel) = &mut self.kernel {
             kernel.poll(&mut self.census);
+        }
+        if let Some(proc) = &mut self.proc {
+            proc.poll(&mut self.census, self.gpus.new_holders());
         }
         for pid in self.gpus.identify_holders(&mut self.census) {
             if let Some((kernel, id)) = self.kernel.as_mut().zip(self.census.traced(pid)) {
@@ -138,6 +151,9 @@ impl Recording {
 
     /// The rest of the evidence, and the number of GPUs that were seen.
     pub fn finish(mut self, end_ns: u64, exit_code: i32) -> (Evidence, usize) {
+        if let Some(proc) = &mut self.proc {
+            proc.stop(end_ns.max(self.flushed_ns));
+        }
         self.gpus.finish();
         self.repeat = true;
         (self.gather(end_ns.max(self.flushed_ns), Some(exit_code)), self.gpus.count())
@@ -157,6 +173,9 @@ impl Recording {
         let mut evidence = Evidence::new(&self.id, &self.description.origin);
         if let Some(kernel) = &mut self.kernel {
             kernel.flush(&flush, &self.census, &mut evidence);
+        }
+        if let Some(proc) = &mut self.proc {
+            proc.flush(&flush, &mut self.census, &mut evidence);
         }
         self.gpus.flush(&flush, &mut evidence);
         self.census.flush(&flush, &mut evidence);

@@ -101,6 +101,14 @@ impl GpuSource {
         }
     }
 
+    /// The pids that `identify_holders` is about to look up.
+    pub fn new_holders(&self) -> impl Iterator<Item = i32> {
+        self.new_polls.iter().flat_map(|poll| {
+            let pids = poll.holders.iter().map(|holder| holder.pid);
+            pids.chain(poll.uses.iter().map(|used| used.pid))
+        })
+    }
+
     /// Looks up the processes in new polls while they still exist, and returns their pids.
     pub fn identify_holders(&mut self, census: &mut Census) -> Vec<i32> {
         let mut seen = Vec::new();

@@ -2,7 +2,7 @@
 
 mod btf;
 mod calls;
-mod landmarks;
+pub(crate) mod landmarks;
 mod mounts;
 mod rows;
 mod self_check;
