@@ -4,6 +4,7 @@ mod cuda;
 mod jobs;
 mod server;
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, lchown};
@@ -50,6 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
     say(&format!(
         "the GPU is simulated, at an example price of {EXAMPLE_PRICE} an hour; the programs and the tracing are real"
     ));
+    let mut told = HashSet::new();
     for (number, bottleneck) in (1..).zip(Bottleneck::ALL) {
         say(&format!(
             "recording job {number} of {}, {}",
@@ -66,6 +68,10 @@ pub fn run(args: &Args) -> Result<()> {
         let output = record.env_remove("SUDO_UID").env_remove("CUDA_VISIBLE_DEVICES").output()?;
         let said = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "the demo's job failed ({}): {said}", output.status);
+        // Such as that it fell back on /proc, which every job's recorder says.
+        for line in said.lines().filter(|line| told.insert(line.to_string())) {
+            say(line.trim_start_matches("whyidle: "));
+        }
     }
     if let Some(user) = User::behind_sudo().filter(|_| args.out.is_none()) {
         give(&data, user.ids())?;
@@ -84,7 +90,7 @@ fn show(selection: &Selection, program: &Path) -> Result<()> {
     found.warnings.iter().for_each(|warning| say(warning));
     if !nix::unistd::geteuid().is_root() && !found.warnings.is_empty() {
         say(&format!(
-            "to see the causes, run: sudo {} demo",
+            "for exact causes, run: sudo {} demo",
             shell_word(&program.to_string_lossy())
         ));
     }

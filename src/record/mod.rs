@@ -25,7 +25,8 @@ const MAX_NAME_BYTES: usize = 80;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Causes need root. Under sudo, COMMAND runs as you and the files are yours:
+Without root, causes are estimated by sampling /proc. With root, eBPF measures them.
+Under sudo, COMMAND runs as you and the files are yours:
   sudo -E env PATH=\"$PATH\" whyidle record --out run1 -- python train.py")]
 pub struct Args {
     /// The folder to write to. Many recordings can share one

@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 use whyidle_testkit::python_with;
 
 use crate::bench::{
-    Bench, NOBODY, WHYIDLE, assert_has, clean, is_root, number, stderr, stdout, succeed, workload,
+    Bench, NOBODY, assert_has, clean, is_root, number, stderr, stdout, succeed, workload,
 };
+use crate::unprivileged::without_privilege;
 
 #[test]
 fn the_exit_status_is_the_commands() {
@@ -130,22 +131,16 @@ fn under_sudo_the_job_and_the_files_are_the_users() {
 }
 
 #[test]
-fn without_privilege_it_says_so_and_records_busy_and_idle_time() {
+fn without_privilege_it_says_so_and_estimates_the_causes() {
     let Some(python) = python_with(&[]) else { return };
     let bench = Bench::new();
-    let plain = bench.record(&[]);
-    let mut record = clean(WHYIDLE);
-    if nix::unistd::geteuid().is_root() {
-        record = clean("setpriv");
-        record.args(["--bounding-set=-all", "--inh-caps=-all", WHYIDLE]);
-    }
-    record.args(plain.get_args()).arg(python).arg(workload("shapes.py")).args(["serial", "sleep"]);
-    bench.prepare(&mut record);
-    let said = stderr(&succeed(&mut record));
+    let mut record = bench.record(&[]);
+    record.arg(python).arg(workload("shapes.py")).args(["serial", "sleep"]);
+    let said = stderr(&succeed(&mut without_privilege(&record)));
     assert_eq!(said.matches("needs root").count(), 1, "{said}");
-    assert_has(&said, &["sudo", "unknown (no kernel evidence)"]);
+    assert_has(&said, &["estimated from /proc", "sudo", "sleep"]);
     assert!((bench.busy_ratio(0) - 1.0).abs() <= 0.02);
-    assert_eq!(bench.row("SELECT DISTINCT source FROM ledger")["source"], "nvml");
+    assert_eq!(bench.row("SELECT DISTINCT source FROM ledger")["source"], "proc");
 }
 
 #[test]

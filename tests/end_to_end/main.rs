@@ -9,3 +9,4 @@ mod job;
 mod reading;
 mod released;
 mod storage;
+mod unprivileged;

@@ -16,7 +16,7 @@ use super::task::Task;
 use super::tree::Tree;
 use crate::clock::MILLISECOND_NS;
 
-/// A thread that sleeps and asks after its child starts to do so this soon after the child's birth.
+/// A thread that starts a child or a thread only to wait for it does so this soon.
 const SPAWN_NS: u64 = 100 * MILLISECOND_NS;
 const LEAST_RUN_RATE: f64 = 0.02;
 const MOST_SUSPECTS: usize = 32;
@@ -149,16 +149,17 @@ pub fn guess(tree: &Tree, task: &Task, episode: &Episode) -> Guess {
     if guess.is_empty() && !episode.wait.in_cuda {
         guess = history.map(|history| history.usual(is_present)).unwrap_or_default();
         if guess.is_empty() && !(episode.was_retried && matches!(episode.end, End::Woken(_))) {
-            guess = without_history(tree, task, &episode.wait);
+            guess = without_history(tree, task, episode);
         }
     }
     guess
 }
 
 /// For a wait with no wake-ups to go by: the threads within reach that are at work, else the process
-/// at the other end, else a thread that waits for a request or a person.
-fn without_history(tree: &Tree, task: &Task, wait: &Wait) -> Guess {
-    let own = task.life.process;
+/// at the other end, else a thread that waits for a request or a person, else one that was started
+/// just before the wait, as for a join.
+fn without_history(tree: &Tree, task: &Task, episode: &Episode) -> Guess {
+    let (own, wait) = (task.life.process, &episode.wait);
     let others = || {
         let living = tree.tasks.values().filter(|other| other.ended_ns.is_none());
         living.filter(|other| other.life.thread != task.life.thread)
@@ -181,7 +182,13 @@ fn without_history(tree: &Tree, task: &Task, wait: &Wait) -> Guess {
     let awaits_demand = |other: &&Task| {
         other.current().is_some_and(|e| matches!(e.wait.state, State::INBOUND | State::TERMINAL))
     };
-    let found = other_end.or_else(|| others().find(awaits_demand));
+    let is_new = |other: &&Task| {
+        other.life.born_ns > task.life.born_ns
+            && other.life.born_ns.abs_diff(episode.since_ns) < SPAWN_NS
+    };
+    let found = other_end
+        .or_else(|| others().find(awaits_demand))
+        .or_else(|| within_reach().filter(is_new).max_by_key(|other| other.life.thread));
     Vec::from_iter(found.map(|other| (other.life.thread, 1.0)))
 }
 
