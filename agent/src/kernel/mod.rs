@@ -3,7 +3,7 @@
 mod btf;
 mod calls;
 mod exchanges;
-mod landmarks;
+pub(crate) mod landmarks;
 mod mounts;
 mod probes;
 mod rows;
