@@ -34,7 +34,7 @@ use self::task::{Look, Task};
 use self::tree::Tree;
 use crate::census::Census;
 use crate::clock::{self, Clock, MILLISECOND_NS, SECOND_NS};
-use crate::kernel::landmarks::Surveyor;
+use crate::kernel::landmarks::{Survey, Surveyor};
 use crate::recording::Flush;
 
 /// A thread that has slept this long is looked at in only one of so many samples.
@@ -162,7 +162,7 @@ impl ProcSource {
 
     /// Renews what is known of the processes that are due.
     fn survey(&mut self, now_ns: u64) {
-        for (id, landmarks) in self.surveyor.survey(now_ns) {
+        for Survey { process: id, landmarks, .. } in self.surveyor.survey(now_ns) {
             self.tree.processes.entry(id).and_modify(|process| process.landmarks = landmarks);
         }
         let due = self.tree.processes.iter_mut().filter(|(_, found)| found.survey_due_ns <= now_ns);
