@@ -1,6 +1,9 @@
 //! The rules on small, made-up evidence, through the real spool, Parquet and DuckDB.
 
 mod conservation;
+mod cuda;
 mod owners;
+mod pipelines;
 mod scene;
+mod servers;
 mod wakers;

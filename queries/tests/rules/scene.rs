@@ -42,8 +42,15 @@ impl Scene {
 
     /// `seconds` of one GPU that is `busy_percent` busy, held throughout by the traced [`FEEDER`].
     pub fn job(seconds: i64, busy_percent: i32) -> Self {
+        let mut scene = Self::held(seconds);
+        scene.sample(GPU, 0..seconds * 1000, Some(busy_percent));
+        scene
+    }
+
+    /// The same, with no samples yet.
+    pub fn held(seconds: i64) -> Self {
         let mut scene = Self::new("job", MIDNIGHT_US, 0..seconds * 1000, None);
-        scene.gpu(GPU).sample(GPU, 0..seconds * 1000, Some(busy_percent)).process(FEEDER, true);
+        scene.gpu(GPU).process(FEEDER, true);
         (0..seconds).for_each(|second| _ = scene.poll(GPU, second * 1000, &[(FEEDER, Some(1))]));
         scene
     }
@@ -118,6 +125,11 @@ impl Scene {
         })
     }
 
+    pub fn socket(&mut self, thread: i64, kind: &str, resource: &str, ms: Range<i64>) -> &mut Self {
+        let (ts, end_ts) = (self.at(ms.start), self.at(ms.end));
+        self.add(SocketSpan { ts, end_ts, thread, kind: kind.into(), resource: resource.into() })
+    }
+
     /// What a thread does in every second.
     pub fn always(&mut self, thread: i64, parts: &[ThreadSum]) -> &mut Self {
         for second in self.span_ms.start.div_euclid(1000)..(self.span_ms.end + 999).div_euclid(1000)
@@ -152,8 +164,12 @@ impl Scene {
 
     /// Idle seconds by cause.
     pub fn idle(&self) -> BTreeMap<String, f64> {
-        Stored::new([self])
-            .sums("SELECT cause, sum(gpu_seconds) FROM ledger WHERE state = 'idle' GROUP BY 1")
+        self.idle_by("cause")
+    }
+
+    /// Idle seconds by an expression on the ledger.
+    pub fn idle_by(&self, key: &str) -> BTreeMap<String, f64> {
+        Stored::new([self]).idle_by(key)
     }
 }
 
@@ -164,6 +180,10 @@ pub fn spent(state: &str, ms: i32) -> ThreadSum {
         ended_by: Some("kernel".into()),
         ..ThreadSum::default()
     }
+}
+
+pub fn waited_on(state: &str, resource: &str, ms: i32) -> ThreadSum {
+    ThreadSum { resource: Some(resource.into()), ..spent(state, ms) }
 }
 
 pub fn waited_for(waker: i64, ms: i32) -> ThreadSum {
@@ -177,12 +197,24 @@ pub struct Stored {
 
 impl Stored {
     pub fn new<'a>(scenes: impl IntoIterator<Item = &'a Scene>) -> Self {
+        Self::treating(scenes, &[])
+    }
+
+    pub fn treating<'a>(scenes: impl IntoIterator<Item = &'a Scene>, treat: &[&str]) -> Self {
+        let treatments = treat.iter().map(|text| text.parse().unwrap()).collect();
+        let request = Request { treatments, ..Request::default() };
         let folder = TempDir::new().unwrap();
         let data = Data::parse(folder.path()).unwrap();
         let mut writer = Writer::open(&data, "test").unwrap();
         scenes.into_iter().for_each(|scene| writer.append(&scene.evidence).unwrap());
         writer.finish().unwrap();
-        Self { session: Session::open(&data, &Request::default()).unwrap(), _folder: folder }
+        Self { session: Session::open(&data, &request).unwrap(), _folder: folder }
+    }
+
+    pub fn idle_by(&self, key: &str) -> BTreeMap<String, f64> {
+        self.sums(&format!(
+            "SELECT {key}, sum(gpu_seconds) FROM ledger WHERE state = 'idle' GROUP BY 1"
+        ))
     }
 
     /// A query's rows of a name and a number.
