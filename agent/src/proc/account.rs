@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use whyidle_agent_ebpf::State;
+
 use super::classify::Wait;
 use super::odds::{History, Suspect};
 use crate::clock::Clock;
@@ -20,13 +22,6 @@ pub enum End {
     Unseen,
     TimedOut,
     Woken(Vec<Suspect>),
-}
-
-impl Episode {
-    /// Waits with the same key are taken to have the same wakers.
-    pub fn key(&self) -> (&'static str, bool) {
-        (self.wait.state.name(), self.wait.in_cuda)
-    }
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +56,7 @@ pub struct Sleep {
 pub struct Account {
     pub seconds: BTreeMap<u64, Second>,
     pub episodes: BTreeMap<u64, Episode>,
-    pub histories: HashMap<(&'static str, bool), History>,
+    pub histories: HashMap<State, History>,
     pub sleep: Option<Sleep>,
     /// Time on and queued for a CPU that the kernel reported too late to fit its interval.
     owed_ns: [u64; 2],

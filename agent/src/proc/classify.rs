@@ -24,6 +24,8 @@ pub struct Wait {
     pub awaited: Option<i32>,
     /// The earliest moment at which it can time out.
     pub deadline_ns: Option<u64>,
+    /// How many TCP sockets it is for.
+    pub sockets: usize,
     /// One of its sockets has yet to be looked up.
     pub is_unsure: bool,
 }
@@ -48,6 +50,7 @@ impl Wait {
             reach: if state == State::CHILD { vec![Reach::Children] } else { Vec::new() },
             awaited: None,
             deadline_ns: None,
+            sockets: 0,
             is_unsure: false,
         }
     }
@@ -183,6 +186,7 @@ fn members(set: Vec<u64>, count: usize) -> impl Iterator<Item = i32> {
 fn wait_on(descriptor: &Descriptor) -> Wait {
     let socket = |state, resource, other_end: Option<u64>| Wait {
         resource: Some(resource),
+        sockets: 1,
         ..Wait::reaching(state, other_end.map(Reach::HolderOfTcp))
     };
     match *descriptor {
@@ -192,7 +196,9 @@ fn wait_on(descriptor: &Descriptor) -> Wait {
         }
         Descriptor::EventCounter => Wait::reaching(State::PIPE, [Reach::OwnProcess]),
         Descriptor::UnixSocket => Wait::reaching(State::UNIX_SOCKET, [Reach::HolderOfUnixSocket]),
-        Descriptor::Tcp(_, None) => Wait { is_unsure: true, ..Wait::of(State::OUTBOUND) },
+        Descriptor::Tcp(_, None) => {
+            Wait { sockets: 1, is_unsure: true, ..Wait::of(State::OUTBOUND) }
+        }
         Descriptor::Tcp(_, Some(Tcp::Listening { port })) => {
             socket(State::INBOUND, format!("port {port}"), None)
         }
@@ -226,6 +232,7 @@ fn any(watched: &[Descriptor]) -> Wait {
     let Some(mut best) = waits.iter().min_by_key(|wait| rank(wait)).cloned() else {
         return Wait::of(State::TIMER);
     };
+    best.sockets = waits.iter().map(|wait| wait.sockets).sum();
     best.is_unsure = waits.iter().any(|wait| wait.is_unsure);
     if matches!(best.state, State::PIPE | State::UNIX_SOCKET) {
         best.reach = waits.into_iter().flat_map(|wait| wait.reach).collect();

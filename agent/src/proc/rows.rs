@@ -163,8 +163,7 @@ impl Rows<'_> {
         let resource =
             wait.resource.clone().or_else(|| (wait.state == State::FILE).then(|| self.mount())?);
         let timed_out = matches!(wait.state, State::TIMER | State::CHILD_POLL)
-            || matches!(episode.end, End::TimedOut)
-            || episode.was_retried;
+            || (wait.sockets == 0 && (episode.was_retried || matches!(episode.end, End::TimedOut)));
         let with = |waker: Option<i64>| Use {
             state: wait.state.name(),
             resource: resource.clone(),

@@ -1,5 +1,7 @@
 //! One thread: looks at it, and keeps its account.
 
+use std::collections::HashMap;
+
 use whyidle_agent_ebpf::{Landmarks, Life, State};
 
 use super::account::{Account, End, Episode};
@@ -44,7 +46,8 @@ pub struct Task {
     stat: Stat,
     disk_bytes: u64,
     reviewed_ns: u64,
-    last_socket: Option<Wait>,
+    /// Its last wait on each number of sockets that were all known.
+    socket_waits: HashMap<usize, Wait>,
 }
 
 pub struct Turn {
@@ -97,7 +100,7 @@ impl Task {
             stat: Stat { major_faults: 0, system_ticks: 0, ..stat },
             disk_bytes: 0,
             reviewed_ns: 0,
-            last_socket: None,
+            socket_waits: HashMap::new(),
         }
     }
 
@@ -250,15 +253,14 @@ impl Task {
             (State::KERNEL, Some(Position::InCall(call))) => {
                 wait.resource = Some(format!("system call {}", call.number));
             }
-            (State::OUTBOUND | State::INBOUND, _) if wait.resource.is_some() => {
-                self.last_socket = Some(wait.clone());
-            }
-            // A thread's new connection is most likely one more of the same.
-            (State::OUTBOUND, _) if wait.is_unsure => {
-                if let Some(Wait { state, resource, reach, .. }) = self.last_socket.clone() {
+            // Until it can be looked up, a new connection is taken for one more of the same.
+            _ if wait.is_unsure => {
+                if let Some(known) = self.socket_waits.get(&wait.sockets) {
+                    let Wait { state, resource, reach, .. } = known.clone();
                     wait = Wait { state, resource, reach, ..wait };
                 }
             }
+            _ if wait.sockets > 0 => drop(self.socket_waits.insert(wait.sockets, wait.clone())),
             _ => {}
         }
         Seen::Blocked(wait)

@@ -22,8 +22,8 @@ const LEAST_RUN_RATE: f64 = 0.02;
 const MOST_SUSPECTS: usize = 32;
 /// A thread that runs in fewer intervals than this is not at work.
 const WORKING_RATE: f64 = 0.5;
-/// In CUDA, a wait is for the GPU unless a suspect is this much likelier than chance.
-const CLEAR_ODDS: f64 = 2.0;
+/// An exit happens once, however much the thread ran before it.
+const LEAST_EXIT_ODDS: f64 = 2.0;
 
 /// Whether a thread of process `other` could end a wait of process `own`.
 fn reaches(tree: &Tree, own: u64, wait: &Wait, other: u64) -> bool {
@@ -44,10 +44,22 @@ fn passes_on(tree: &Tree, task: &Task, wait: &Wait) -> bool {
         && tree.processes.keys().any(|other| reaches(tree, task.life.process, wait, *other))
 }
 
+/// Whether it ended with its process, which wakes every thread for no reason of that thread's own.
+fn was_cut_short(tree: &Tree, task: &Task) -> bool {
+    let Some(first) = tree.tasks.get(&task.life.process) else { return false };
+    let is_first = task.life.thread == task.life.process;
+    let awaited_a_thread = || {
+        let before = task.turn.as_ref().and_then(|turn| turn.woke_from.as_ref());
+        before.is_some_and(|(_, wait)| wait.state == State::FUTEX)
+    };
+    task.ended_ns.is_some() && first.ended_ns.is_some() && (!is_first || awaited_a_thread())
+}
+
 /// Notes the suspects of the waits that the looks at `now_ns` found ended, and the targets of new ones.
 pub fn observe(tree: &mut Tree, now_ns: u64) {
     let turned = || tree.tasks.values().filter(|task| task.ran_since(now_ns - 1));
     let woken: Vec<_> = turned()
+        .filter(|task| !was_cut_short(tree, task))
         .filter_map(|task| {
             let turn = task.turn.as_ref().filter(|turn| turn.by_thread)?;
             let (episode, wait) = turn.woke_from.as_ref()?;
@@ -60,7 +72,7 @@ pub fn observe(tree: &mut Tree, now_ns: u64) {
     for (id, episode, suspects) in woken {
         let Some(account) = tree.tasks.get_mut(&id).map(|task| &mut task.account) else { continue };
         if let Some(episode) = account.episodes.get_mut(&episode).filter(|e| e.target.is_none()) {
-            account.histories.entry(episode.key()).or_default().add(suspects.clone());
+            account.histories.entry(episode.wait.state).or_default().add(suspects.clone());
             episode.was_retried |= matches!(episode.end, End::TimedOut);
             episode.end = End::Woken(suspects);
         }
@@ -105,7 +117,9 @@ fn suspects(tree: &Tree, waiter: &Task, wait: &Wait, since_ns: u64) -> Vec<Suspe
     while let Some((process, wait)) = waits.pop() {
         for task in unreached.extract_if(.., |task| reaches(tree, process, wait, task.life.process))
         {
-            let Some(turn) = &task.turn else { continue };
+            let Some(turn) = task.turn.as_ref().filter(|_| !was_cut_short(tree, task)) else {
+                continue;
+            };
             let before = turn.woke_from.as_ref().map(|(_, wait)| wait);
             let relayed = before.filter(|wait| passes_on(tree, task, wait));
             waits.extend(relayed.filter(|_| turn.by_thread).map(|wait| (task.life.process, wait)));
@@ -119,8 +133,7 @@ fn suspects(tree: &Tree, waiter: &Task, wait: &Wait, since_ns: u64) -> Vec<Suspe
             };
             let (thread, has_exited) = (task.life.thread, task.ended_ns.is_some());
             let odds = prior / task.run_rate.max(LEAST_RUN_RATE);
-            // An exit happens once, however much the thread ran before it.
-            let odds = if has_exited { odds.max(CLEAR_ODDS) } else { odds };
+            let odds = if has_exited { odds.max(LEAST_EXIT_ODDS) } else { odds };
             found.push(Suspect { thread, has_exited, odds });
         }
     }
@@ -137,20 +150,19 @@ pub fn guess(tree: &Tree, task: &Task, episode: &Episode) -> Guess {
     if episode.wait.reach.is_empty() || matches!(episode.end, End::TimedOut) {
         return Guess::new();
     }
-    let history = task.account.histories.get(&episode.key());
+    let history = task.account.histories.get(&episode.wait.state);
     let is_present =
         |id| tree.tasks.get(&id).is_some_and(|t| t.ended_ns.is_none_or(|ns| ns > episode.since_ns));
-    let mut guess = Guess::new();
-    if let (End::Woken(suspects), Some(history)) = (&episode.end, history) {
-        let mut suspects = suspects.clone();
-        suspects.retain(|suspect| !episode.wait.in_cuda || suspect.odds >= CLEAR_ODDS);
-        guess = history.blame(&suspects);
-    }
-    if guess.is_empty() && !episode.wait.in_cuda {
+    let mut guess = match (&episode.end, history) {
+        (End::Woken(suspects), Some(history)) => history.blame(suspects),
+        _ => Guess::new(),
+    };
+    if guess.is_empty() {
         guess = history.map(|history| history.usual(is_present)).unwrap_or_default();
-        if guess.is_empty() && !(episode.was_retried && matches!(episode.end, End::Woken(_))) {
-            guess = without_history(tree, task, episode);
-        }
+    }
+    let may_be_a_sleep = episode.was_retried && matches!(episode.end, End::Woken(_));
+    if guess.is_empty() && !may_be_a_sleep {
+        guess = without_history(tree, task, episode);
     }
     guess
 }
