@@ -12,7 +12,9 @@ use nix::unistd::Pid;
 use serde_json::json;
 use whyidle_testkit::python_with;
 
-use crate::bench::{Bench, assert_has, clean, number, serve, stderr, succeed, whyidle, workload};
+use crate::bench::{
+    Bench, assert_has, clean, number, serve, stderr, stdout, succeed, whyidle, workload,
+};
 
 /// The same command with no capabilities. Root keeps its uid, so that it can still read its files.
 pub fn without_privilege(command: &Command) -> Command {
@@ -106,7 +108,7 @@ for _ in range(100): threading.Thread(target=time.sleep, args=[3]).start()";
     record.args(["sh", "-c", r#"("$0" -c "$1" & sleep 0.3); sleep 4"#]).arg(python).arg(program);
     let mut limited = clean("prlimit");
     limited.arg("--nofile=160").arg(record.get_program()).args(record.get_args());
-    let port = crate::bench::stdout(&succeed(&mut without_privilege(&limited)));
+    let port = stdout(&succeed(&mut without_privilege(&limited)));
     let listened = bench.row("SELECT DISTINCT kind, resource FROM evidence.socket_spans");
     assert_eq!(listened, json!({"kind": "listen", "resource": format!("port {}", port.trim())}));
     let slept = bench.row(

@@ -79,12 +79,16 @@ impl Names {
     pub fn mount(&mut self, pid: i32, descriptor: i32) -> Option<String> {
         let details = files::text(&format!("/proc/{pid}/fdinfo/{descriptor}"));
         let id = parse::field(&details, "mnt_id:")?;
-        let look_up = || {
-            let table = files::text(&format!("/proc/{pid}/mountinfo"));
-            let mount = parse::mounts(&table).find(|mount| mount.id == id)?;
-            (!IN_MEMORY.contains(&mount.kind.as_str())).then_some(mount.point)
-        };
-        self.mounts.entry(id).or_insert_with(look_up).clone()
+        if let Some(known) = self.mounts.get(&id) {
+            return known.clone();
+        }
+        let table = files::text(&format!("/proc/{pid}/mountinfo"));
+        let mount = parse::mounts(&table).find(|mount| mount.id == id);
+        let point =
+            mount.filter(|mount| !IN_MEMORY.contains(&&*mount.kind)).map(|mount| mount.point);
+        // The table is empty if the process has just ended.
+        self.mounts.extend((!table.is_empty()).then(|| (id, point.clone())));
+        point
     }
 
     pub fn holdings(&mut self, pid: i32) -> Holdings {

@@ -249,7 +249,13 @@ impl Task {
         };
         match (wait.state, &position) {
             (State::FILE, Some(Position::Elsewhere)) => wait.detail = Some("fault"),
-            (State::FILE, _) if wait.resource.is_some() => self.mount = wait.resource.clone(),
+            (State::FILE, _) if wait.resource.is_some() => {
+                // A FIFO has a path and a mount, as a file does.
+                match Wait::from_channel(&self.read("wchan"), 'S') {
+                    fifo if fifo.state == State::PIPE => wait = fifo,
+                    _ => self.mount = wait.resource.clone(),
+                }
+            }
             (State::KERNEL, Some(Position::InCall(call))) => {
                 wait.resource = Some(format!("system call {}", call.number));
             }
