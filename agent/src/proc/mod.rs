@@ -245,7 +245,6 @@ impl ProcSource {
                 thread,
                 kind: "listen".into(),
                 resource: format!("port {port}"),
-                ..SocketSpan::default()
             });
             evidence.add(row);
             ended_ns.is_none_or(|ns| ns > flush.to_ns)
