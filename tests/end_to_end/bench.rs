@@ -20,7 +20,7 @@ pub const WHYIDLE: &str = env!("CARGO_BIN_EXE_whyidle");
 pub const NOBODY: u32 = 65_534;
 
 /// Tests that share the cores would measure each other as `cpu_contention`.
-static MACHINE: Mutex<()> = Mutex::new(());
+pub static MACHINE: Mutex<()> = Mutex::new(());
 
 pub struct Bench {
     pub simulator: Simulator,

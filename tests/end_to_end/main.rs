@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod accuracy;
 mod bench;
 mod causes;
 mod drivers;

@@ -16,7 +16,6 @@ mod score;
 mod truth;
 
 pub use catalog::scenarios;
-pub use mix::Mix;
 pub use product::{Mode, Product};
 pub use run::Harness;
 pub use scenario::Scenario;

@@ -20,8 +20,8 @@ impl Mix {
         other.iter().for_each(|(name, amount)| self.add(name, amount));
     }
 
-    pub fn remove(&mut self, name: &str) -> f64 {
-        self.0.remove(name).unwrap_or_default()
+    pub fn without(&self, names: &[&str]) -> Mix {
+        self.iter().filter(|(name, _)| !names.contains(name)).collect()
     }
 
     pub fn get(&self, name: &str) -> f64 {

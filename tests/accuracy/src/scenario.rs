@@ -67,7 +67,7 @@ impl Scenario {
     }
 
     /// The data from outside the repository that it needs and lacks.
-    pub fn missing_data(&self) -> Option<String> {
+    fn missing_data(&self) -> Option<String> {
         self.programs.iter().find_map(|program| match program {
             Program::Replay(name) if !traces().join(format!("{name}.timeline.csv")).exists() => {
                 Some(format!("needs {name}.timeline.csv in {}", traces().display()))

@@ -58,10 +58,8 @@ impl Outcome {
     /// Whether every GPU's largest reported cause is its true one, leaving `ignored` out of both.
     pub fn ranks_true_cause_first(&self, ignored: &[&str]) -> bool {
         self.gpus.iter().all(|gpu| {
-            let [truth, reported] = [&gpu.truth.causes, &gpu.reported].map(|mix| {
-                let kept: Mix = mix.iter().filter(|(cause, _)| !ignored.contains(cause)).collect();
-                kept.scaled_to(1.0)
-            });
+            let truth = gpu.truth.causes.without(ignored).scaled_to(1.0);
+            let reported = gpu.reported.without(ignored);
             let tops = truth.top().zip(reported.top());
             tops.is_some_and(|(real, named)| truth.get(real) - truth.get(named) <= NEAR_TIE)
         })
@@ -79,9 +77,10 @@ impl Outcome {
         Ok(())
     }
 
-    /// Each GPU's largest true cause.
-    pub fn true_causes(&self) -> Vec<&str> {
-        self.gpus.iter().map(|gpu| gpu.truth.causes.top().unwrap_or("none")).collect()
+    /// Each GPU's largest true cause, other than `ignored`.
+    pub fn true_causes(&self, ignored: &[&str]) -> Vec<String> {
+        let mixes = self.gpus.iter().map(|gpu| gpu.truth.causes.without(ignored));
+        mixes.map(|mix| mix.top().unwrap_or("none").to_owned()).collect()
     }
 
     /// The true and the reported shares, a line for each.

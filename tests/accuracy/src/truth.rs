@@ -64,7 +64,7 @@ impl Logs {
             causes.merge(&self.explain(&format!("gpu{gpu}"), &idle)?);
             idle_s += seconds(idle.end - idle.start);
         }
-        causes.remove(UNEXPLAINED);
+        let causes = causes.without(&[UNEXPLAINED]);
         let unexplained_s = (idle_s - causes.total()).max(0.0);
         Ok((causes, unexplained_s))
     }

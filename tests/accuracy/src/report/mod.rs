@@ -40,7 +40,7 @@ fn print_scenarios(rows: &[Row]) {
         let any = scored.or(row.outcomes.first().map(|(_, outcome)| outcome))?;
         Some(vec![
             row.scenario.name.to_owned(),
-            any.true_causes().join(", "),
+            any.true_causes(&[]).join(", "),
             percent(scored.map(Outcome::score)),
             scored.map_or(ABSENT.into(), Outcome::confidence),
             percent(row.outcome(Mode::Ebpf).map(Outcome::plain_score)),

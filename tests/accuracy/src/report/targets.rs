@@ -22,9 +22,9 @@ pub fn print(rows: &[Row]) -> bool {
     let unknown_s = gpus().map(|gpu| gpu.reported.get("unknown")).sum();
     let high_s = gpus().map(|gpu| gpu.high.total()).sum();
     let high_matched_s = gpus().map(|gpu| gpu.high.common(&gpu.truth.causes).total()).sum();
-    let poor = |row: &'_ Row| row.scored().is_some_and(|outcome| outcome.score() < POOR_SCORE);
-    let poor: Vec<_> = rows.iter().filter(|row| poor(row)).collect();
-    let marked_low = poor.iter().filter_map(|row| row.scored()).map(|it| it.confidence() == "low");
+    let named = rows.iter().filter_map(|row| Some((row.scenario.name, row.scored()?)));
+    let poor: Vec<_> = named.filter(|(_, outcome)| outcome.score() < POOR_SCORE).collect();
+    let marked_low = poor.iter().map(|(_, outcome)| outcome.confidence() == "low");
     let ranked_first = in_mode(Mode::Proc).map(|outcome| outcome.ranks_true_cause_first(&[]));
 
     let figures = [
@@ -53,9 +53,8 @@ pub fn print(rows: &[Row]) -> bool {
     });
     table(&[&format!("Over {} scenarios", rows.len()), "Result", "Target", "Met"], cells.into());
 
-    let cells = poor.iter().filter_map(|row| {
-        let outcome = row.scored()?;
-        Some(vec![row.scenario.name.into(), percent(Some(outcome.score())), outcome.confidence()])
+    let cells = poor.iter().map(|&(name, outcome)| {
+        vec![name.into(), percent(Some(outcome.score())), outcome.confidence()]
     });
     table(&["Scenario under 85%", "Score", "Confidence"], cells.collect());
     all_met
