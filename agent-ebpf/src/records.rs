@@ -47,6 +47,8 @@ pub struct Thread {
     /// When `activity` began.
     pub since_ns: u64,
     pub activity: Activity,
+    /// The wait from which it has just been woken; otherwise no wait.
+    pub woken_from: Activity,
     pub event_loop: EventLoop,
     pub probed: Probed,
     /// Kernel address of the file that it last used through io_uring, or 0.
@@ -86,7 +88,9 @@ pub struct EventLoop {
     pub epoll: u64,
     /// When it got a CPU after its last such wait; 0 if it has had none.
     pub resumed_ns: u64,
-    /// What ended that wait.
+    /// The last `resumed_ns` that real work followed.
+    pub worked_ns: u64,
+    /// What ended its last wait.
     pub last_event: Activity,
     /// The last event that led to real work.
     pub awaited: Activity,

@@ -1,6 +1,6 @@
 //! Short intervals are summed per window; one that crosses a window goes out as a span.
 
-use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, SumKey, Thread, WINDOW_NS};
+use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, State, SumKey, Thread, WINDOW_NS};
 
 use crate::maps::{SUMS, send, setting};
 use crate::probes;
@@ -24,6 +24,26 @@ pub fn close_interval(thread: &mut Thread, end_ns: u64) {
         thread.since_ns = end_ns;
     } else {
         send_span(thread, end_ns);
+    }
+}
+
+/// Adds the time up to `end_ns` to the wait that has ended, without counting another one.
+#[inline(never)]
+pub fn extend_wait(thread: &mut Thread, end_ns: u64) {
+    let (start_ns, window) = (thread.since_ns, window_of(end_ns));
+    if end_ns > start_ns
+        && window == window_of(start_ns)
+        && add(thread.id, window, &thread.woken_from, end_ns - start_ns)
+    {
+        thread.since_ns = end_ns;
+    }
+}
+
+/// For a thread that is on this CPU. Once in a while its switch onto it is not seen.
+#[inline(always)]
+pub fn confirm_running(thread: &mut Thread) {
+    if thread.activity.state == State::RUNNABLE {
+        thread.activity.state = State::RUNNING;
     }
 }
 

@@ -29,6 +29,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
         return 0;
     };
     (thread.id, thread.creator, thread.pid_level) = (id, creator, pid_level);
+    thread.woken_from.state = State::RUNNING;
     thread.process = if new_process { id } else { parent_process };
     (thread.born_ns, thread.since_ns, thread.activity.state) = (born_ns, born_ns, State::RUNNABLE);
     if new_process && let Some(inherited) = landmarks(parent_process) {

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{btf_tracepoint, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
 use whyidle_agent_ebpf::{Activity, Call, Cuda, Detail, ONE_INTERVAL, State, loss};
 
-use crate::account::{add, window_of};
+use crate::account::{add, confirm_running, window_of};
 use crate::classify::{describe_path_walk, in_file_fault};
 use crate::cuda;
 use crate::files::{describe, file_of, is_in_memory};
@@ -18,6 +18,7 @@ use crate::maps::{at, count_loss, traced};
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {
     let Some(thread) = traced(current_tid()) else { return 0 };
+    confirm_running(thread);
     // The probes time such a call exactly.
     if thread.probed.call != Cuda::OUTSIDE {
         return 0;

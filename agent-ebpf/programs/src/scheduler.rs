@@ -4,7 +4,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use whyidle_agent_ebpf::{Activity, State, Thread};
 
-use crate::account::close_interval;
+use crate::account::{close_interval, confirm_running, extend_wait};
 use crate::kernel::{Task, now_ns};
 use crate::maps::{at, traced};
 use crate::{classify, event_loop, life, waker};
@@ -12,6 +12,9 @@ use crate::{classify, event_loop, life, waker};
 const TASK_BLOCKED: u32 = 0x1 | 0x2;
 const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 const TASK_DEAD: u32 = 0x80;
+const IDLE_TASK: u32 = 0;
+/// A longer delay was spent behind another task, before an idle CPU took the thread over.
+const WAKE_UP_NS: u64 = 1_000_000;
 
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) -> i32 {
@@ -19,7 +22,7 @@ pub fn sched_switch(context: BtfTracePointContext) -> i32 {
     let (leaving, arriving) = (Task(context.arg(1)), Task(context.arg(2)));
     // The arrival has few branches; done first, it keeps the verifier's work small.
     if let Some(thread) = traced(arriving.tid()) {
-        arrive(thread);
+        arrive(thread, leaving.tid() == IDLE_TASK);
     }
     if let Some(thread) = traced(leaving.tid()) {
         leave(leaving, thread, preempted);
@@ -33,6 +36,7 @@ pub fn sched_waking(context: BtfTracePointContext) -> i32 {
     let Some(thread) = traced(task.tid()) else { return 0 };
     if thread.activity.is_wait() {
         waker::end_wait(task, thread, now_ns());
+        thread.woken_from = thread.activity;
         thread.activity = runnable(task);
     } else {
         thread.woken_early = 1;
@@ -41,11 +45,15 @@ pub fn sched_waking(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn arrive(thread: &mut Thread) {
+fn arrive(thread: &mut Thread, cpu_was_idle: bool) {
     if thread.activity.is_wait() && thread.woken_early == 1 {
         thread.activity = Activity::of(State::RUNNABLE);
     }
     let now_ns = now_ns();
+    // The time that an idle CPU takes to wake up belongs to the wait: no core was lacking.
+    if cpu_was_idle && thread.woken_from.is_wait() && now_ns < thread.since_ns + WAKE_UP_NS {
+        extend_wait(thread, now_ns);
+    }
     close_interval(thread, now_ns);
     event_loop::resume(thread, now_ns);
     thread.activity = Activity::of(State::RUNNING);
@@ -55,7 +63,9 @@ fn arrive(thread: &mut Thread) {
 #[inline(always)]
 fn leave(task: Task, thread: &mut Thread, preempted: bool) {
     let now_ns = now_ns();
+    confirm_running(thread);
     close_interval(thread, now_ns);
+    thread.woken_from.state = State::RUNNING;
     // Before 5.18 the tracepoint has no argument for the state.
     let state = task.word(at!(task_state));
     if state & TASK_DEAD != 0 {

@@ -113,6 +113,11 @@ pub fn has_open_call(process: u64, peer: &Activity) -> bool {
     unsafe { OPEN_CALLS.get(call_key(process, peer)) }.is_some_and(|count| *count != 0)
 }
 
+#[inline(always)]
+pub fn called_before(socket: u64, ns: u64) -> bool {
+    exchange_on(socket).is_some_and(|call| call.is_open != 0 && call.traffic.at_ns < ns)
+}
+
 /// Data passes in the direction that is a question on sockets of the kind `asks_on`.
 #[inline(always)]
 fn pass(thread: &Thread, socket: u64, asks_on: State) {

@@ -36,7 +36,7 @@ WITH shares AS MATERIALIZED (
     LEFT JOIN (
         SELECT question, gpu_recording_id AS recording_id, gpu_uuid, second, owner, weight FROM rules.questions
     ) USING (recording_id, gpu_uuid, second, owner)
-    LEFT JOIN rules.answers USING (question)
+    LEFT JOIN rules.verdicts AS answers USING (question)
 )
 SELECT second, recording_id, gpu_uuid, run, workload, share_method, state, cause, resource, source,
        confidence, gpu_seconds, operation, path

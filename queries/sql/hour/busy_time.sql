@@ -1,23 +1,24 @@
 -- One row per question: how the GPU's busy time compares with the feeder's time.
 CREATE OR REPLACE TABLE rules.busy_time AS
 WITH measured AS (
-    SELECT question, recording_id, gpu_uuid, thread, second, busy_us,
+    SELECT question, recording_id, gpu_uuid, thread, second, busy_us, is_sampled,
            sum(if(relation = 'gpu_wait', duration_us, 0)) AS gpu_wait_us,
            sum(if(relation = 'spin', duration_us, 0)) AS spin_us,
            sum(if(relation = 'compute', duration_us, 0)) AS compute_us,
-           sum(if(relation IN ('spin', 'compute', 'queue'), duration_us, 0)) AS active_us,
+           sum(if(relation IN ('spin', 'compute', 'queue', 'relay'), duration_us, 0)) AS active_us,
+           sum(duration_us) - busy_us AS idle_us,
            -- A thread that is queued for a CPU is, for that share, queued in the middle of a spin.
-           gpu_wait_us + spin_us * active_us / greatest(spin_us + compute_us, 1) AS in_cuda_us,
+           1 + sum(if(relation = 'queue', duration_us, 0)) / greatest(spin_us + compute_us, 1) AS stretch,
+           gpu_wait_us + spin_us * stretch AS in_cuda_us,
            -- Of that estimate, from 49 samples a second.
-           20400 * (spin_us * compute_us / greatest(spin_us + compute_us, 1) + 20400)
-               * (active_us / greatest(spin_us + compute_us, 1)) ** 2 AS variance,
+           20400 * (spin_us * compute_us / greatest(spin_us + compute_us, 1) + 20400) * stretch ** 2 AS variance,
            coalesce(sum(duration_us) FILTER (sync_step IS NOT NULL)
                >= 0.8 * sum(duration_us) FILTER (relation <> 'gpu_wait'), false) AS is_ordered
     FROM rules.questions JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
-    GROUP BY question, recording_id, gpu_uuid, thread, second, busy_us
+    GROUP BY question, recording_id, gpu_uuid, thread, second, busy_us, is_sampled
 )
-SELECT question, gpu_wait_us, spin_us, compute_us, active_us, is_ordered,
+SELECT question, gpu_wait_us, spin_us, compute_us, active_us, idle_us, is_ordered,
        -- An NVML sample that straddles two seconds moves some busy time from one to the other, and
        -- what that leaves unabsorbed would read as CPU work. So a second takes back the busy time
        -- that its neighbours have over: by the samples in CUDA, or by a small excess over all that
@@ -29,8 +30,8 @@ SELECT question, gpu_wait_us, spin_us, compute_us, active_us, is_ordered,
        ) AS busy_us,
        -- More time in CUDA than the GPU's work explains, beyond chance: the driver itself worked.
        sum(in_cuda_us - measured.busy_us) OVER around > 2.5 * sqrt(sum(variance) OVER around) AS driver_worked,
-       -- Less: for this long the GPU worked while the feeder did something else.
-       measured.busy_us * greatest(sum(measured.busy_us - in_cuda_us) OVER around - 2 * sqrt(sum(variance) OVER around), 0)
+       -- Less: for this long the GPU worked while the feeder did something else. `/proc` shows no spin.
+       if(is_sampled, 0, measured.busy_us) * greatest(sum(measured.busy_us - in_cuda_us) OVER around - 2 * sqrt(sum(variance) OVER around), 0)
            / greatest(sum(measured.busy_us) OVER around, 1) AS overlap_us
 FROM measured
 WINDOW feeding AS (PARTITION BY recording_id, gpu_uuid, thread ORDER BY second),

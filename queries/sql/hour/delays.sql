@@ -1,9 +1,9 @@
 -- One row per question and part of the feeder's time that the GPU's work does not explain.
 --
 -- CUDA waits by spinning, so time on a CPU is no proof of CPU work. Busy time absorbs the feeder's
--- waits on the GPU, then its time on and queued for a CPU pro rata. Within time on a CPU, the
--- sampled spin goes first. Sampled spin also has first claim ahead of the waits, since a stale stack
--- can make an ordinary sleep look like a wait on the GPU.
+-- waits on the GPU, then its time on and queued for a CPU, and its relays', pro rata.
+-- Within time on a CPU, the sampled spin goes first. Sampled spin also has first claim ahead of the
+-- waits, since a stale stack can make an ordinary sleep look like a wait on the GPU.
 --
 -- Where probes give the order of the feeder's steps, busy time absorbs the waits on the GPU and then
 -- the steps that came last before them, whatever those were.
@@ -40,21 +40,15 @@ WITH parts AS MATERIALIZED (
                ) / sum(if(relation = 'gpu_wait', 0, duration_us)) OVER (PARTITION BY question, sync_step))
                WHEN relation = 'spin' THEN (on_cpu_left_us - compute_left_us) / spin_us
                WHEN relation = 'compute' THEN compute_left_us / compute_us
-               WHEN relation = 'queue' THEN active_left
+               WHEN relation IN ('queue', 'relay') THEN active_left
                ELSE 1 END) AS left_us,
            cause = 'driver' OR (cuda_call = 'other' AND (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked)))
-               AS in_driver,
-           -- Parts that lead to the same conclusion, whichever of them the GPU's work hid.
-           CASE WHEN relation <> 'wait' THEN 'active' ELSE cause END AS kind
+               AS in_driver
     FROM parts JOIN absorbed USING (question)
-), weighed AS (
-    -- How much of what is laid to this kind would remain if all of the overlap had hidden it.
-    SELECT *, (sum(if(relation IN ('gpu_wait', 'spin') AND NOT driver_worked, 0, duration_us)) OVER of_kind - overlap_us)
-              / (sum(left_us) OVER of_kind / sum(left_us) OVER whole * greatest(sum(duration_us) OVER whole - busy_us, 1)) AS certain
-    FROM remaining
-    WINDOW whole AS (PARTITION BY question), of_kind AS (PARTITION BY question, kind)
 )
-SELECT question, state, in_loop, left_us, is_inferred AND NOT coalesce(in_driver, false) AS is_inferred,
+SELECT question, state, in_loop, duration_us, left_us,
+       relation IN ('gpu_wait', 'spin') AND NOT driver_worked AS is_waiting_for_gpu,
+       is_inferred AND NOT coalesce(in_driver, false) AS is_inferred,
        if(in_driver, NULL, waker) AS waker,
        CASE WHEN in_driver THEN if(growth.second IS NULL, 'driver', 'vram_alloc')
             WHEN state = 'gil' THEN 'gil'
@@ -62,7 +56,5 @@ SELECT question, state, in_loop, left_us, is_inferred AND NOT coalesce(in_driver
             ELSE cause END AS cause,
        CASE WHEN in_driver THEN NULL WHEN state = 'gil' THEN gil_holder ELSE resource END AS resource,
        if(in_driver OR relation = 'spin', NULL, operation) AS operation,
-       least(if(in_driver, 'medium'::rules.confidence, confidence), doubt,
-             CASE WHEN is_ordered OR overlap_us = 0 OR certain >= 0.9 THEN 'high'
-                  WHEN certain >= 0.8 THEN 'medium' ELSE 'low' END::rules.confidence) AS confidence
-FROM weighed LEFT JOIN gil_holders USING (question) LEFT JOIN rules.growth USING (recording_id, process, second);
+       least(if(in_driver, 'medium'::rules.confidence, confidence), doubt) AS confidence
+FROM remaining LEFT JOIN gil_holders USING (question) LEFT JOIN rules.growth USING (recording_id, process, second);

@@ -45,9 +45,9 @@ WITH serving AS (
     SELECT question, 'network' AS cause, peer AS resource, taken_confidence AS confidence, taken_us * call_share AS left_us
     FROM split
 ), summed AS (
-    SELECT question, waker, is_inferred, cause, resource, operation, least(confidence, ceiling) AS confidence,
-           is_serving, sum(left_us) AS left_us
-    FROM steps JOIN (SELECT question, ceiling FROM rules.questions) USING (question)
+    SELECT question, waker, is_inferred, cause, resource, operation, is_serving,
+           least(confidence, if(is_sampled, 'medium', 'high')::rules.confidence) AS confidence, sum(left_us) AS left_us
+    FROM steps JOIN (SELECT question, is_sampled FROM rules.questions) USING (question)
     WHERE left_us > 0
     GROUP BY ALL
 )

@@ -22,7 +22,7 @@ WITH RECURSIVE edges AS MATERIALIZED (
     -- A server's threads matter only for as long as they delayed the feeder with a request open. Their
     -- work fills that time first, then their waits, and last their waits for new requests.
     SELECT question, thread, feeder, waker, is_inferred, cause, resource, operation, confidence,
-           relation = 'wait' AND coalesce(cause, '') NOT IN ('storage', 'memory_pressure') AND state <> 'gil' AS is_passive,
+           relation IN ('wait', 'relay', 'gpu_wait') AND coalesce(cause, '') NOT IN ('storage', 'memory_pressure') AND state <> 'gil' AS is_passive,
            duration_us * CASE WHEN delay_us IS NULL OR NOT is_passive THEN 1
                               WHEN state = 'inbound_socket' THEN 1e-6
                               ELSE least(1, greatest(1e-4,

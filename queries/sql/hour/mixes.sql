@@ -4,10 +4,14 @@ CREATE OR REPLACE TABLE rules.mixes AS
 WITH present AS (
     SELECT recording_id, second, thread AS waker, true AS is_present,
            -- The driver's own thread waits for the GPU, and then wakes those that synchronize.
-           bool_or(state = 'gpu_device' OR (in_cuda AND ended_by IS DISTINCT FROM 'thread' AND cuda_call IS DISTINCT FROM 'sync'))
-               AS is_drivers
+           bool_or(state = 'gpu_device' OR (
+               in_cuda AND coalesce(ended_by, '') NOT IN ('thread', 'guess') AND cuda_call IS DISTINCT FROM 'sync'
+           )) AS is_drivers,
+           sum(duration_us) FILTER (state IN ('running', 'runnable', 'throttled')) AS waker_active_us
     FROM rules.thread_time
     GROUP BY recording_id, second, thread
+), cuda_threads AS (
+    SELECT DISTINCT recording_id, thread AS waker, process AS cuda_process FROM rules.cuda_signs
 ), judged AS (
     SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by,
            detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
@@ -20,6 +24,10 @@ WITH present AS (
                 WHEN state = 'gpu_device' THEN 'gpu_wait'
                 -- Woken by any other thread, the address of libcuda on its stack was a stale one.
                 WHEN in_cuda AND state IN ('futex', 'timer', 'pipe') AND coalesce(is_drivers, true) THEN 'gpu_wait'
+                -- A sibling that launches in its place, as PyTorch's backward pass does.
+                WHEN state = 'futex' AND cuda_process = process
+                     AND waker_active_us >= 0.8 * sum(duration_us) OVER (PARTITION BY recording_id, second, thread, waker)
+                     THEN 'relay'
                 ELSE 'wait' END AS relation,
            -- Causes that the state alone does not give.
            CASE WHEN state = 'runnable' AND is_polling THEN 'polling'
@@ -40,6 +48,7 @@ WITH present AS (
     LEFT JOIN rules.meanings USING (state)
     LEFT JOIN rules.roles USING (resource)
     LEFT JOIN present USING (recording_id, second, waker)
+    LEFT JOIN cuda_threads USING (recording_id, waker)
     LEFT JOIN rules.threads USING (recording_id, thread)
     LEFT JOIN rules.processes USING (recording_id, process)
 )

@@ -51,6 +51,6 @@ WITH idle AS (
 )
 SELECT row_number() OVER () AS question, recording_id AS gpu_recording_id, tracer_id AS recording_id,
        gpu_uuid, second, owner, traced_process, thread AS feeder, busy_us, doubt::rules.confidence AS doubt,
-       if(is_sampled, 'medium', 'high')::rules.confidence AS ceiling,
+       is_sampled,
        (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, gpu_uuid, second, owner) AS weight
 FROM chosen;

@@ -34,5 +34,8 @@ FROM (VALUES
     ('lost',            false, 'unknown',         NULL,    'low',    'kernel evidence was lost')
 ) AS meanings (state, passes_on, cause, on_timeout, confidence, names);
 
+-- Busy time absorbs time on and queued for a CPU pro rata, so overlap cannot tell these apart.
+CREATE MACRO rules.kind_of(cause) AS if(cause IN ('cpu_contention', 'cpu_throttled'), 'cpu', cause);
+
 -- Ordered, so that `least` gives the weakest link of a chain.
 CREATE TYPE rules.confidence AS ENUM ('low', 'medium', 'high');

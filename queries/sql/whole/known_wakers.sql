@@ -20,7 +20,7 @@ WITH waits AS NOT MATERIALIZED (
 ), answers AS (
     FROM waits SEMI JOIN unanswered USING (recording_id, thread, state)
     LEFT JOIN (SELECT recording_id, thread AS waker, exit_second FROM rules.threads) USING (recording_id, waker)
-    WHERE waker <> thread
+    WHERE waker <> thread AND ended_by = 'thread'
     QUALIFY state <> 'futex' OR (token <> 0 AND exit_second = last_second)
          OR sum(times) OVER (PARTITION BY recording_id, thread, state, token = 0, waker) >= 3
 ), seconds AS (
