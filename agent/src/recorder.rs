@@ -69,7 +69,7 @@ impl Recorder {
         let mut gpus = GpuSource::start(options.nvml_process, warn)?;
         let clock = Clock::read();
         let mut kernel = KernelSource::start(clock);
-        match kernel.as_mut().map(|kernel| options.cuda_probes.then(|| kernel.probe_cuda())) {
+        match kernel.as_mut().map(|kernel| options.cuda_probes.then(|| kernel.probe_cuda(warn))) {
             Ok(Some(Err(error))) => warn(&format!("the job runs without --cuda-probes: {error}")),
             Err(_) if options.cuda_probes => {
                 warn("--cuda-probes needs kernel tracing, and is ignored")

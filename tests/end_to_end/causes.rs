@@ -191,30 +191,62 @@ fn a_run_owns_its_gpu_from_its_start_and_the_other_gpu_is_unallocated() {
 #[test]
 fn a_cpu_quota_is_throttling() {
     let Some((bench, python)) = set_up(&[]) else { return };
-    let Some(group) = Quota::create() else { return skip("needs a writable CPU cgroup") };
-    let mut record = bench.record(&[]);
-    record.args(["sh", "-c", r#"echo $$ > "$0" && exec "$@""#]).arg(group.0.join("cgroup.procs"));
-    succeed(record.arg(python).arg(workload("shapes.py")).args(["serial", "cpu"]));
+    let group = Limit::create("cpu", ["cpu.cfs_quota_us", "cpu.max"], "20000");
+    let Some(group) = group else { return skip("needs a writable CPU cgroup") };
+    group.record(&bench, &python, &["serial", "cpu"]);
     let name = group.0.file_name().unwrap().to_string_lossy();
     assert_has(&assert_first(&bench, "cpu_throttled").0, &[&name]);
 }
 
-/// A cgroup of this test's own, with a fifth of a core.
-struct Quota(PathBuf);
+#[test]
+fn reclaim_is_memory_pressure_and_the_same_reads_with_room_are_not() {
+    let pressure = |limit| {
+        let (bench, python) = set_up(&[])?;
+        let group = Limit::create("memory", ["memory.limit_in_bytes", "memory.max"], limit);
+        group
+            .or_else(|| {
+                skip("needs a writable memory cgroup");
+                None
+            })?
+            .record(&bench, &python, &["scan"]);
+        let causes = bench.idle_causes().into_iter();
+        Some(
+            causes
+                .filter(|(cause, ..)| cause == "memory_pressure")
+                .map(|(.., share)| share)
+                .sum::<f64>(),
+        )
+    };
+    let Some((tight, roomy)) = pressure("48M").zip(pressure("1G")) else { return };
+    println!("memory_pressure: {tight:.3} within 48 MiB, {roomy:.3} within 1 GiB");
+    assert!(tight > 0.03 && roomy < tight / 3.0, "{tight} {roomy}");
+}
 
-impl Quota {
-    fn create() -> Option<Self> {
-        let versions = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
-        versions.into_iter().find_map(|(root, limit)| {
-            let root = Some(Path::new(root)).filter(|root| root.join("cgroup.procs").exists())?;
+/// A cgroup of this test's own.
+struct Limit(PathBuf);
+
+impl Limit {
+    /// `files` hold the limit in versions 1 and 2.
+    fn create(controller: &str, files: [&str; 2], limit: &str) -> Option<Self> {
+        let roots = [Path::new("/sys/fs/cgroup").join(controller), "/sys/fs/cgroup".into()];
+        roots.into_iter().zip(files).find_map(|(root, file)| {
+            let root = Some(root).filter(|root| root.join("cgroup.procs").exists())?;
             let group = Self(root.join(format!("whyidle-test-{}", std::process::id())));
-            fs::create_dir(&group.0).and_then(|()| fs::write(group.0.join(limit), "20000")).ok()?;
+            fs::create_dir(&group.0).and_then(|()| fs::write(group.0.join(file), limit)).ok()?;
             Some(group)
         })
     }
+
+    fn record(&self, bench: &Bench, python: &Path, shape: &[&str]) {
+        let mut record = bench.record(&[]);
+        record
+            .args(["sh", "-c", r#"echo $$ > "$0" && exec "$@""#])
+            .arg(self.0.join("cgroup.procs"));
+        succeed(record.arg(python).arg(workload("shapes.py")).args(shape));
+    }
 }
 
-impl Drop for Quota {
+impl Drop for Limit {
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.0);
     }

@@ -7,6 +7,7 @@ mod bench;
 mod causes;
 mod drivers;
 mod job;
+mod probes;
 mod reading;
 mod released;
 mod storage;

@@ -27,10 +27,13 @@ class Gpu:
         assert self.cuda.cuInit(0) == 0
         assert self.cuda.cuCtxCreate_v2(ctypes.byref(self.context), flags, index) == 0
 
-    def step(self, seconds=0.02):
+    def launch(self, seconds):
         duration = ctypes.c_uint64(int(seconds * 1e6))
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(duration))
         assert self.cuda.cuLaunchKernel(None, 1, 1, 1, 1, 1, 1, 0, None, parameters, None) == 0
+
+    def step(self, seconds=0.02):
+        self.launch(seconds)
         assert self.cuda.cuCtxSynchronize() == 0
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import collections
 import concurrent.futures as futures
+import ctypes
+import mmap
 import multiprocessing
 import os
 import queue
@@ -143,6 +145,29 @@ def crowded():
     for _ in range(4):
         subprocess.Popen([*spin, str(os.getpid())])
     serial("cpu")
+
+
+def prefetch():
+    """Computes while the GPU is idle, and calls a server while it is busy."""
+    gpu = common.Gpu()
+    os.unlink(os.environ["CUDA"])
+    for _ in common.for_a_while():
+        common.cpu()
+        assert gpu.cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(1)) == 0
+        gpu.launch(0.2)
+        common.network()
+        assert gpu.cuda.cuStreamSynchronize_ptsz(None) == 0
+
+
+def scan():
+    """Maps a file of holes. That needs no disk, only pages to cache it in."""
+    gpu = common.Gpu()
+    with open(os.path.join(common.SCRATCH, "holes.bin"), "w+b", buffering=0) as holes:
+        holes.truncate(256 << 20)
+        pages = mmap.mmap(holes.fileno(), 0, prot=mmap.PROT_READ)
+        for _ in common.for_a_while():
+            sum(pages[:: mmap.PAGESIZE])
+            gpu.step()
 
 
 def late(index):

@@ -80,8 +80,8 @@ impl KernelSource {
     }
 
     /// From now on, times the synchronize and allocation calls of every process that loads `libcuda`.
-    pub fn probe_cuda(&mut self) -> anyhow::Result<()> {
-        self.probes = Some(Probes::load(&mut self.tracer.programs)?);
+    pub fn probe_cuda(&mut self, warn: crate::Warn) -> anyhow::Result<()> {
+        self.probes = Some(Probes::load(&mut self.tracer.programs, warn)?);
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
 use whyidle_agent_ebpf::Life;
 
 use super::landmarks::Survey;
+use crate::Warn;
 
 const RETURN: &str = "cuda_return";
 /// Each program, and the calls whose entry it marks. Launches are left out: jobs make up to 30,000
@@ -33,19 +34,19 @@ const CALLS: [(&str, &[&str]); 2] = [
     ),
 ];
 
-#[derive(Default)]
 pub struct Probes {
     /// By process.
     links: HashMap<u64, Vec<UProbeLink>>,
     failures: Vec<String>,
+    warn: Warn,
 }
 
 impl Probes {
-    pub fn load(programs: &mut Ebpf) -> Result<Self> {
+    pub fn load(programs: &mut Ebpf, warn: Warn) -> Result<Self> {
         for name in [RETURN, CALLS[0].0, CALLS[1].0] {
             program(programs, name)?.load()?;
         }
-        Ok(Self::default())
+        Ok(Self { links: HashMap::new(), failures: Vec::new(), warn })
     }
 
     /// Takes the life of a process's first thread.
@@ -68,7 +69,9 @@ impl Probes {
             .and_then(|file| attach_all(programs, &file, library.pid, links));
         if let Err(error) = attached {
             detach(std::mem::take(links));
-            self.failures.push(format!("a process ran without --cuda-probes: {error:#}"));
+            let failure = format!("a process is traced without --cuda-probes: {error:#}");
+            (self.warn)(&failure);
+            self.failures.push(failure);
         }
     }
 

@@ -19,11 +19,11 @@ WITH shares AS MATERIALIZED (
 ), entries AS (
     SELECT shares.*, 'busy' AS state, 'busy' AS cause, NULL::VARCHAR AS resource,
            if(is_estimate, 'medium', 'high') AS confidence, busy_seconds AS gpu_seconds,
-           NULL::VARCHAR AS operation, NULL::VARCHAR[] AS path
+           NULL::VARCHAR AS operation, NULL::VARCHAR[] AS path, NULL::BOOLEAN AS is_overlapped
     FROM shares
     UNION ALL
     SELECT shares.*, 'unobserved', 'unobserved', coalesce(missing, 'no samples from NVML'), 'low', unobserved_seconds,
-           NULL, NULL
+           NULL, NULL, NULL
     FROM shares
     UNION ALL
     SELECT shares.*, 'idle',
@@ -31,7 +31,7 @@ WITH shares AS MATERIALIZED (
            if(answers.cause IS NULL, unexplained, answers.resource),
            CASE WHEN is_assumed THEN 'low'
                 ELSE coalesce(answers.confidence::VARCHAR, if(unexplained IS NULL, 'high', 'low')) END,
-           idle_seconds * coalesce(weight, 1) * coalesce(answers.share, 1), operation, path
+           idle_seconds * coalesce(weight, 1) * coalesce(answers.share, 1), operation, path, is_overlapped
     FROM shares
     LEFT JOIN (
         SELECT question, gpu_recording_id AS recording_id, gpu_uuid, second, owner, weight FROM rules.questions
@@ -39,6 +39,6 @@ WITH shares AS MATERIALIZED (
     LEFT JOIN rules.verdicts AS answers USING (question)
 )
 SELECT second, recording_id, gpu_uuid, run, workload, share_method, state, cause, resource, source,
-       confidence, gpu_seconds, operation, path
+       confidence, gpu_seconds, operation, path, is_overlapped
 FROM entries
 WHERE gpu_seconds > 0;

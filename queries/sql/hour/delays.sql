@@ -42,9 +42,13 @@ WITH parts AS MATERIALIZED (
                WHEN relation = 'compute' THEN compute_left_us / compute_us
                WHEN relation IN ('queue', 'relay') THEN active_left
                ELSE 1 END) AS left_us,
-           cause = 'driver' OR (cuda_call = 'other' AND (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked)))
-               AS in_driver
+           -- An address of libcuda on the stack is believed if it was mostly the nearest caller.
+           cause = 'driver' OR (
+               (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked))
+               AND sum(duration_us) FILTER (cuda_call = 'other') OVER alike >= sum(duration_us) OVER alike / 2
+           ) AS in_driver
     FROM parts JOIN absorbed USING (question)
+    WINDOW alike AS (PARTITION BY question, relation, if(relation = 'spin', '', state))
 )
 SELECT question, state, in_loop, duration_us, left_us,
        relation IN ('gpu_wait', 'spin') AND NOT driver_worked AS is_waiting_for_gpu,

@@ -25,6 +25,6 @@ WITH kinds AS MATERIALIZED (
     LEFT JOIN (SELECT question, own_us AS waits_us FROM spent WHERE kind IS NULL) USING (question)
     WHERE overlap_us > 0 AND NOT is_ordered AND kind <> 'no_demand'
 )
-SELECT question, cause, resource, operation, path, share,
+SELECT question, cause, resource, operation, path, share, certain < 0.8 AS is_overlapped,
        least(confidence, CASE WHEN certain < 0.8 THEN 'low' WHEN certain < 0.9 THEN 'medium' END::rules.confidence) AS confidence
 FROM kinds LEFT JOIN certainties USING (question, kind);

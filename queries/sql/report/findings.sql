@@ -2,13 +2,15 @@
 -- Anything under a hundredth of that time is noise. Confidence is that of most of its time, and
 -- `run` is the latest, and `wait_chain` the path of most of its time.
 WITH graded AS (
-    SELECT cause, resource, workload, confidence, max(run) AS run, sum(gpu_seconds) AS seconds, sum(cost) AS spent
-    FROM timeline
+    SELECT cause, resource, workload, confidence, max(run) AS run, sum(gpu_seconds) AS seconds, sum(cost) AS spent,
+           sum(gpu_seconds) FILTER (is_overlapped) AS overlapped_seconds
+    FROM rules.entries
     WHERE state <> 'busy'
     GROUP BY ALL
 ), findings AS (
     SELECT cause, resource, workload, arg_max(confidence, seconds) AS confidence, max(run) AS run,
-           sum(seconds) AS gpu_seconds, sum(spent) AS cost
+           sum(seconds) AS gpu_seconds, sum(spent) AS cost,
+           sum(overlapped_seconds) > gpu_seconds / 2 AS is_overlapped
     FROM graded
     GROUP BY cause, resource, workload
     QUALIFY gpu_seconds >= sum(gpu_seconds) OVER () / 100
@@ -18,7 +20,9 @@ WITH graded AS (
     GROUP BY cause, resource, workload, chain
     QUALIFY row_number() OVER (PARTITION BY cause, resource, workload ORDER BY sum(gpu_seconds) DESC, chain) = 1
 )
-SELECT findings.*, wait_chain, meaning, CASE WHEN findings.cause = 'unknown' THEN CASE findings.resource
+SELECT findings.*, wait_chain, meaning, CASE
+       WHEN is_overlapped THEN 'The GPU also worked meanwhile, so this may cost nothing: record with --cuda-probes to tell.'
+       WHEN findings.cause = 'unknown' THEN CASE findings.resource
            WHEN 'no kernel evidence' THEN 'Record again with `sudo whyidle record`, which can trace the job.'
            WHEN 'the holder was not traced' THEN 'This process held the GPU outside any recorded command; record it too.'
            WHEN 'stopped by a signal' THEN 'Continue the job, or end it.'

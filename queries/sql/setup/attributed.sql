@@ -11,6 +11,7 @@ CREATE TABLE rules.attributed (
     resource VARCHAR,
     operation VARCHAR,
     path VARCHAR[],
+    is_overlapped BOOLEAN,
     source VARCHAR,
     confidence VARCHAR,
     gpu_seconds DOUBLE

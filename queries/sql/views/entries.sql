@@ -6,7 +6,7 @@ SELECT make_timestamptz(second * 1000000) AS ts,
        state, cause, resource, NULL::VARCHAR AS phase, attributed.source, confidence,
        gpu_seconds,
        gpu_seconds / 3600 * coalesce(price_per_hour, recorded_price, run_price) AS cost,
-       share_method, labels, operation, path
+       share_method, labels, operation, path, is_overlapped
 FROM rules.attributed
 JOIN rules.coverage USING (recording_id, gpu_uuid)
 LEFT JOIN (

@@ -5,7 +5,7 @@ SELECT make_timestamptz(minute * 60000000) AS ts,
        state, cause, resource, phase, source, confidence, gpu_seconds, cost, share_method, labels
 FROM (
     SELECT epoch_us(ts) // 60000000 AS minute, cost IS NULL AS is_unpriced,
-           * EXCLUDE (ts, gpu_seconds, cost, operation, path), sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost
+           * EXCLUDE (ts, gpu_seconds, cost, operation, path, is_overlapped), sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost
     FROM rules.entries
     GROUP BY ALL
 );
