@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Activity, Call, Cuda, Detail, Layout};
+use crate::{Activity, Call, Cuda, Detail, Layout, State};
 
 pub const WINDOW_NS: u64 = 1_000_000_000;
 /// A sum holds nanoseconds below this, and a count of intervals or samples in multiples of it.
@@ -108,12 +108,13 @@ pub struct Probed {
     pub entered_ns: u64,
     /// When it last returned from waiting for the GPU.
     pub synced_ns: u64,
-    /// When `step` began.
-    pub step_ns: u64,
-    /// Numbers its intervals since `synced_ns`, from 1; 0 if that is long ago, or never was.
+    /// By how much other states have lately outweighed `step_state`.
+    pub other_ns: u64,
+    /// Numbers its stretches of mostly one state since `synced_ns`, from 1; 0 if that is long ago, or never was.
     pub step: u8,
+    pub step_state: State,
     pub call: Cuda,
-    pub padding: [u8; 6],
+    pub padding: [u8; 5],
 }
 
 /// Address ranges in a process, which the agent finds in its memory map. Keyed by process.

@@ -250,8 +250,8 @@ tables! {
         /// `sync` or `alloc` inside a call that `--cuda-probes` timed; else `other` if `libcuda`
         /// was the nearest caller on the stack.
         cuda_call: Option<String>,
-        /// With `--cuda-probes`, the order of intervals, from 1, since the thread last had to wait
-        /// in a synchronize call. Short intervals share a step.
+        /// With `--cuda-probes`, the step, from 1, since the thread last had to wait in a synchronize
+        /// call. A step is a stretch of mostly one state.
         sync_step: Option<i32>,
     }
 

@@ -41,7 +41,7 @@ const HISTORY: &[Script] = &scripts!(
 /// Run once for each hour, which bounds their memory.
 const HOURLY: &[Script] = &scripts!(
     "hour": "owners", "gpu_time", "questions", "thread_time", "activities", "mixes", "busy_time",
-    "delays", "first_steps", "links", "steps", "answers", "verdicts", "attributed"
+    "exposed_steps", "delays", "first_steps", "links", "steps", "answers", "verdicts", "attributed"
 );
 
 pub fn run(connection: &Connection, scripts: &[Script]) -> Result<(), Error> {

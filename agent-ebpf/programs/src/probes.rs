@@ -5,7 +5,7 @@
 
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
-use whyidle_agent_ebpf::{Cuda, Thread};
+use whyidle_agent_ebpf::{Cuda, State, Thread};
 
 use crate::account::close_interval;
 use crate::kernel::{current_tid, now_ns};
@@ -14,8 +14,8 @@ use crate::maps::traced;
 /// A quicker call found the GPU's work already done, at an unknown time.
 const LEAST_WAIT_NS: u64 = 100_000;
 const LEAST_STEP_NS: u64 = 1_000_000;
-/// Steps grow with the time since the call, so that a loop of short reads makes few of them.
-const STEP_SHARE: u64 = 8;
+/// Steps grow with the time since the call, which keeps their number under 100.
+const STEP_SHARE: u64 = 16;
 /// After this long, the GPU has probably been given work and finished it, unseen.
 const ORDER_HOLDS_NS: u64 = 2_000_000_000;
 
@@ -48,26 +48,35 @@ pub fn cuda_return(_: RetProbeContext) -> u32 {
     let probed = &mut thread.probed;
     let call = core::mem::replace(&mut probed.call, Cuda::OUTSIDE);
     if call == Cuda::SYNC && now_ns > probed.entered_ns + LEAST_WAIT_NS {
-        (probed.step, probed.step_ns, probed.synced_ns) = (1, now_ns, now_ns);
+        (probed.step, probed.step_state) = (1, State::RUNNING);
+        (probed.other_ns, probed.synced_ns) = (0, now_ns);
     }
     0
 }
 
-/// Marks the interval that ends at `end_ns` with its call or its step.
+/// Marks the interval that ends at `end_ns` with its call and its step.
 #[inline(always)]
 pub fn stamp(thread: &mut Thread, end_ns: u64) {
-    let probed = &mut thread.probed;
-    thread.activity.step = if probed.call == Cuda::SYNC { 0 } else { probed.step };
+    let (probed, activity) = (&mut thread.probed, &mut thread.activity);
     if probed.call != Cuda::OUTSIDE {
-        thread.activity.cuda = probed.call;
+        activity.cuda = probed.call;
     }
-    if probed.step == 0 {
+    if probed.step == 0 || probed.call == Cuda::SYNC {
+        activity.step = 0;
         return;
     }
-    let since_sync_ns = end_ns - probed.synced_ns;
+    let is_computing = !activity.is_wait() || activity.state == State::GIL;
+    let state = if is_computing { State::RUNNING } else { activity.state };
+    let (length_ns, since_sync_ns) = (end_ns - thread.since_ns, end_ns - probed.synced_ns);
+    if state == probed.step_state {
+        probed.other_ns = probed.other_ns.saturating_sub(length_ns);
+    } else if probed.other_ns + length_ns < LEAST_STEP_NS.max(since_sync_ns / STEP_SHARE) {
+        probed.other_ns += length_ns;
+    } else {
+        (probed.step, probed.step_state, probed.other_ns) = (probed.step + 1, state, 0);
+    }
+    activity.step = probed.step;
     if since_sync_ns > ORDER_HOLDS_NS {
         probed.step = 0;
-    } else if end_ns - probed.step_ns >= LEAST_STEP_NS.max(since_sync_ns / STEP_SHARE) {
-        (probed.step, probed.step_ns) = (probed.step + 1, end_ns);
     }
 }

@@ -26,7 +26,7 @@ SELECT question, gpu_wait_us, spin_us, compute_us, active_us, idle_us, is_ordere
        busy_us + greatest(
            least(gpu_wait_us + spin_us - busy_us, sum(greatest(busy_us - gpu_wait_us - spin_us, 0)) OVER neighbours),
            coalesce(sum(busy_us - gpu_wait_us - active_us)
-               FILTER (NOT is_ordered AND busy_us - gpu_wait_us - active_us BETWEEN 0 AND 100000) OVER neighbours, 0)
+               FILTER (busy_us - gpu_wait_us - active_us BETWEEN 0 AND 100000) OVER neighbours, 0)
        ) AS busy_us,
        -- More time in CUDA than the GPU's work explains, beyond chance: the driver itself worked.
        sum(in_cuda_us - measured.busy_us) OVER around > 2.5 * sqrt(sum(variance) OVER around) AS driver_worked,

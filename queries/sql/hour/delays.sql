@@ -5,17 +5,16 @@
 -- Within time on a CPU, the sampled spin goes first. Sampled spin also has first claim ahead of the
 -- waits, since a stale stack can make an ordinary sleep look like a wait on the GPU.
 --
--- Where probes give the order of the feeder's steps, busy time absorbs the waits on the GPU and then
--- the steps that came last before them, whatever those were.
+-- Where probes give the order of the feeder's steps, `exposed_steps` decides instead.
 CREATE OR REPLACE TABLE rules.delays AS
 WITH parts AS MATERIALIZED (
-    SELECT question, doubt, traced_process AS process, mixes.*
+    SELECT question, doubt, traced_process AS process, coalesce(sync_step, 1000) AS step, mixes.*
     FROM rules.questions JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
 ), absorbed AS (
     SELECT *,
            least(active_us, busy_us - least(gpu_wait_us, greatest(busy_us - spin_us, 0))) AS from_active_us,
-           least(gpu_wait_us, busy_us - if(is_ordered, 0, from_active_us)) AS from_waits_us,
+           least(gpu_wait_us, busy_us - from_active_us) AS from_waits_us,
            1 - from_active_us / greatest(active_us, 1) AS active_left,
            (spin_us + compute_us) * active_left AS on_cpu_left_us,
            if(driver_worked OR compute_us = 0, least(on_cpu_left_us, compute_us), on_cpu_left_us) AS compute_left_us
@@ -33,11 +32,8 @@ WITH parts AS MATERIALIZED (
     SELECT *,
            -- The floor leaves the plain mix in place if the busy time absorbs everything.
            duration_us * greatest(1e-9, CASE
+               WHEN is_ordered THEN if(relation = 'gpu_wait', 0, exposed)
                WHEN relation = 'gpu_wait' THEN 1 - from_waits_us / gpu_wait_us
-               WHEN is_ordered THEN least(1, (
-                   sum(if(relation = 'gpu_wait', 0, duration_us)) OVER (PARTITION BY question ORDER BY sync_step DESC NULLS FIRST)
-                   - (busy_us - from_waits_us)
-               ) / sum(if(relation = 'gpu_wait', 0, duration_us)) OVER (PARTITION BY question, sync_step))
                WHEN relation = 'spin' THEN (on_cpu_left_us - compute_left_us) / spin_us
                WHEN relation = 'compute' THEN compute_left_us / compute_us
                WHEN relation IN ('queue', 'relay') THEN active_left
@@ -47,7 +43,7 @@ WITH parts AS MATERIALIZED (
                (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked))
                AND sum(duration_us) FILTER (cuda_call = 'other') OVER alike >= sum(duration_us) OVER alike / 2
            ) AS in_driver
-    FROM parts JOIN absorbed USING (question)
+    FROM parts JOIN absorbed USING (question) LEFT JOIN rules.exposed_steps USING (question, step)
     WINDOW alike AS (PARTITION BY question, relation, if(relation = 'spin', '', state))
 )
 SELECT question, state, in_loop, duration_us, left_us,

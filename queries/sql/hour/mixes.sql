@@ -13,7 +13,7 @@ WITH present AS (
 ), cuda_threads AS (
     SELECT DISTINCT recording_id, thread AS waker, process AS cuda_process FROM rules.cuda_signs
 ), judged AS (
-    SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by,
+    SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by, is_sampled,
            detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
            if(state = 'file', nullif(detail, 'event_loop'), NULL) AS operation,
            CASE WHEN cuda_call = 'sync' THEN 'gpu_wait'
@@ -46,6 +46,7 @@ WITH present AS (
            meanings.* EXCLUDE (state), resource, threads.name AS thread_name, cgroup
     FROM rules.activities
     LEFT JOIN rules.meanings USING (state)
+    LEFT JOIN (SELECT DISTINCT recording_id, source = 'proc' AS is_sampled FROM rules.coverage) USING (recording_id)
     LEFT JOIN rules.roles USING (resource)
     LEFT JOIN present USING (recording_id, second, waker)
     LEFT JOIN cuda_threads USING (recording_id, waker)
@@ -71,6 +72,8 @@ SELECT recording_id, second, thread, relation, state, in_loop, operation, cuda_c
             WHEN known_cause IS NOT NULL THEN if(known_cause = 'polling', 'medium', 'high')
             WHEN is_cut_off THEN 'low'
             WHEN timed_out THEN judged.confidence
+            -- `/proc` shows a loop's descriptors, but not which of them it awaits.
+            WHEN in_loop AND is_sampled THEN 'low'
             -- A lock's other side is known to be outside only if it has ended the wait.
             WHEN judged.cause = 'lock' AND state <> 'file_lock' THEN if(ended_by = 'outsider', 'high', 'low')
             ELSE coalesce(judged.confidence, 'low') END::rules.confidence AS confidence,

@@ -1,0 +1,23 @@
+-- One row per question and probed step of its feeder: the share of that step in which the GPU was idle.
+--
+-- Busy time that the feeder did not spend in a synchronize call hid the steps that came last before
+-- it. Five seconds are summed, since NVML's samples blur which second a kernel ran in.
+CREATE OR REPLACE TABLE rules.exposed_steps AS
+WITH ordered AS MATERIALIZED (
+    SELECT question, recording_id, gpu_uuid, feeder AS thread, second, questions.busy_us - gpu_wait_us AS hidden_us
+    FROM rules.questions JOIN rules.busy_time USING (question)
+    WHERE is_ordered
+), around AS MATERIALIZED (
+    SELECT asked.question, recording_id, thread, second, near.hidden_us
+    FROM (SELECT * REPLACE (unnest(range(second - 2, second + 3)) AS second) FROM ordered) AS asked
+    JOIN ordered AS near USING (recording_id, gpu_uuid, thread, second)
+), steps AS (
+    -- Time with no step came later than all that has one.
+    SELECT question, coalesce(sync_step, 1000) AS step, sum(duration_us) AS step_us
+    FROM around JOIN rules.mixes USING (recording_id, second, thread)
+    WHERE relation <> 'gpu_wait'
+    GROUP BY ALL
+)
+SELECT question, step,
+       least(1, (sum(step_us) OVER (PARTITION BY question ORDER BY step DESC) - hidden_us) / step_us) AS exposed
+FROM steps JOIN (SELECT question, sum(hidden_us) AS hidden_us FROM around GROUP BY ALL) USING (question);
