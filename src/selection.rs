@@ -37,8 +37,8 @@ pub struct Selection {
     #[arg(long, value_name = "ID")]
     pub run: Option<String>,
     /// Say what a port or peer is for: demand, data, rank or monitoring. For example 10.0.0.5:6379=demand
-    #[arg(long, env = "WHYIDLE_TREAT", value_name = "PORT|PEER=ROLE", value_delimiter = ',')]
-    pub treat: Vec<Treatment>,
+    #[arg(long, env = "WHYIDLE_TREAT", value_name = "PORT|PEER=ROLE", value_delimiter = ',', value_parser = parse_treatment)]
+    pub treat: Vec<Option<Treatment>>,
 }
 
 impl Selection {
@@ -67,7 +67,7 @@ impl Selection {
             run: self.run.clone(),
             prices: self.prices.as_deref().map(PriceList::read).transpose()?,
             time_zone: Some(zone_name.into()),
-            treatments: self.treat.clone(),
+            treatments: self.treat.iter().flatten().cloned().collect(),
         };
         Ok(Session::open(&Data::parse(&self.data)?, &request)?)
     }
@@ -75,7 +75,7 @@ impl Selection {
     /// These flags again, for a command that the user can paste.
     pub fn flags(&self) -> String {
         let path = |path: &PathBuf| path.to_string_lossy().into_owned();
-        let treat: Vec<_> = self.treat.iter().map(Treatment::to_string).collect();
+        let treat: Vec<_> = self.treat.iter().flatten().map(Treatment::to_string).collect();
         let flags = [
             ("data", &Some(path(&self.data))),
             ("prices", &self.prices.as_ref().map(path)),
@@ -91,6 +91,11 @@ impl Selection {
             flags.iter().filter_map(|(flag, value)| Some((flag, shell_word(value.as_ref()?))));
         given.map(|(flag, value)| format!("--{flag} {value}")).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// An empty variable or a trailing comma is no entry.
+fn parse_treatment(text: &str) -> Result<Option<Treatment>, String> {
+    (!text.trim().is_empty()).then(|| text.parse()).transpose()
 }
 
 fn parse_time(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp> {

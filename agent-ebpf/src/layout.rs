@@ -96,6 +96,8 @@ layout! {
     sock_family: required "sock.__sk_common.skc_family",
     sock_peer_v4: required "sock.__sk_common.skc_daddr",
     sock_peer_v6: optional "sock.__sk_common.skc_v6_daddr",
+    sock_own_v4: required "sock.__sk_common.skc_rcv_saddr",
+    sock_own_v6: optional "sock.__sk_common.skc_v6_rcv_saddr",
     sock_peer_port: required "sock.__sk_common.skc_dport",
     sock_local_port: required "sock.__sk_common.skc_num",
     sock_backlog: required "sock.sk_max_ack_backlog",

@@ -10,6 +10,13 @@ pub const ONE_INTERVAL: u64 = 1 << 32;
 pub const MAX_THREADS: u32 = 16_384;
 pub const MAX_SUMS: u32 = 32_768;
 pub const MAX_SOCKETS: u32 = 8192;
+/// The maps that forget their oldest entries, with how many each must hold. The agent sizes them.
+pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
+    ("EXCHANGES", MAX_SOCKETS),
+    ("LATEST_REQUESTS", 256),
+    ("OPEN_CALLS", 1024),
+    ("LISTENING_PORTS", 512),
+];
 pub const EVENT_RING_BYTES: u32 = 4 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
 
@@ -196,14 +203,16 @@ pub struct Traffic {
 
 impl Traffic {
     pub const LISTENED: u32 = 0;
-    /// To a port that a traced thread listens on.
+    /// To a port of this host that a traced thread listens on.
     pub const CONNECTED: u32 = 1;
     /// A request was read, or a call was made.
     pub const BEGAN: u32 = 2;
-    /// The answer's first part passed, or the socket closed.
-    pub const ENDED: u32 = 3;
+    /// The answer's first part passed.
+    pub const ANSWERED: u32 = 3;
     /// A further part of the answer passed.
     pub const WENT_ON: u32 = 4;
+    /// With no answer.
+    pub const CLOSED: u32 = 5;
 }
 
 const _: () = {

@@ -301,6 +301,8 @@ tables! {
         kind: String,
         /// The peer of a call; otherwise `port N`.
         resource: String,
+        /// Whether an answer ended it. False while it is open, or if its socket was closed first.
+        is_answered: bool,
     }
 
     /// How often the CPU sampler found a thread doing one thing during one second.

@@ -48,7 +48,7 @@ pub fn end_wait(thread: &mut Thread, waker: u64) -> bool {
         let file = read(last - u64::from(at!(epoll_item_link)), at!(epoll_item_file));
         describe(file, event);
         is_background = event.state == State::OUTBOUND
-            && event.port != thread.event_loop.awaited.port
+            && !is_same_peer(event, &thread.event_loop.awaited)
             && called_before(
                 read(read(file, at!(file_private)), at!(socket_sock)),
                 thread.event_loop.worked_ns,
@@ -66,7 +66,7 @@ pub fn end_wait(thread: &mut Thread, waker: u64) -> bool {
     }
     let is_aside = match wait.state {
         State::EPOLL => false,
-        State::OUTBOUND => event.waker == 0 && event.port != wait.port,
+        State::OUTBOUND => event.waker == 0 && !is_same_peer(event, wait),
         _ => wait.ended_by == EndedBy::INTERRUPT || wait.ended_by == EndedBy::SIGNAL,
     };
     if !is_aside {
@@ -74,6 +74,12 @@ pub fn end_wait(thread: &mut Thread, waker: u64) -> bool {
         (wait.port, wait.waker) = (event.port, 0);
     }
     !is_aside
+}
+
+/// The last word of an address is all of an IPv4 one.
+#[inline(always)]
+fn is_same_peer(one: &Activity, other: &Activity) -> bool {
+    (one.resource[3], one.port) == (other.resource[3], other.port)
 }
 
 #[inline(always)]

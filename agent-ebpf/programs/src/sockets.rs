@@ -6,7 +6,7 @@
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::BtfTracePointContext;
-use whyidle_agent_ebpf::{Activity, MAX_SOCKETS, State, Thread, Traffic};
+use whyidle_agent_ebpf::{ABSENT, Activity, State, Thread, Traffic};
 
 use crate::files::describe_socket;
 use crate::kernel::{SERVING_SOFTIRQ, Task, current_tid, now_ns, read};
@@ -24,6 +24,9 @@ const RIGHT_AFTER_NS: u64 = 50_000_000;
 /// Parts of a streamed answer are reported no more often than the first, and belong together if
 /// they are no further apart than the second.
 const PART_GAPS_NS: core::ops::Range<u64> = 20_000_000..500_000_000;
+/// An answer this quick may be only the headers of a stream, whose next part can take much longer.
+const HEADERS_NS: u64 = 10_000_000;
+const FIRST_PART_NS: u64 = 120_000_000_000;
 
 #[derive(Clone, Copy)]
 struct Exchange {
@@ -31,25 +34,27 @@ struct Exchange {
     traffic: Traffic,
     /// Its key in [`OPEN_CALLS`], or 0.
     counted_as: u64,
-    is_open: u32,
+    is_open: u16,
+    /// 1 for a request that was answered at once, and not since.
+    has_only_headers: u16,
     /// A call that serves no request is not reported: a data loader makes thousands.
     is_reported: u32,
 }
 
 /// By the socket's address.
 #[map]
-static EXCHANGES: LruHashMap<u64, Exchange> = LruHashMap::with_max_entries(MAX_SOCKETS, 0);
+static EXCHANGES: LruHashMap<u64, Exchange> = LruHashMap::with_max_entries(1, 0);
 
 /// By process: the socket of its latest request, and when that last made progress.
 #[map]
-static LATEST_REQUESTS: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(1024, 0);
+static LATEST_REQUESTS: LruHashMap<u64, [u64; 2]> = LruHashMap::with_max_entries(1, 0);
 
 /// By process and peer: the unanswered calls of event loops.
 #[map]
-static OPEN_CALLS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024, 0);
+static OPEN_CALLS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 
 #[map]
-static LISTENING_PORTS: LruHashMap<u32, u32> = LruHashMap::with_max_entries(1024, 0);
+static LISTENING_PORTS: LruHashMap<u32, u32> = LruHashMap::with_max_entries(1, 0);
 
 /// Fires after each read of data.
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
@@ -82,7 +87,7 @@ pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
     let (socket, state) = (context.arg::<u64>(0), context.arg::<u64>(2) as u32);
     if matches!(state, FIN_WAIT1 | LAST_ACK | CLOSE) {
         if let Some(exchange) = exchange_on(socket) {
-            end(exchange, now_ns());
+            end(exchange, now_ns(), Traffic::CLOSED);
             let _ = EXCHANGES.remove(socket);
         }
     } else if matches!(state, LISTEN | SYN_SENT)
@@ -94,7 +99,7 @@ pub fn inet_sock_set_state(context: BtfTracePointContext) -> i32 {
             far.port = read(socket, at!(sock_local_port));
             far.state = State::INBOUND;
             let _ = LISTENING_PORTS.insert(u32::from(far.port), 1, 0);
-        } else if LISTENING_PORTS.get_ptr(u32::from(far.port)).is_some() {
+        } else if LISTENING_PORTS.get_ptr(u32::from(far.port)).is_some() && is_local(socket, &far) {
             send(&traffic(thread, socket, &far, Traffic::CONNECTED));
         }
         begin(
@@ -136,14 +141,20 @@ fn pass(thread: &Thread, socket: u64, asks_on: State) {
         if exchange.traffic.request != 0 {
             let _ = LATEST_REQUESTS.insert(thread.process, [exchange.traffic.request, now_ns], 0);
         }
-        if exchange.is_open == 0 { go_on(exchange, now_ns) } else { end(exchange, now_ns) }
+        if exchange.is_open == 0 {
+            return go_on(exchange, now_ns);
+        }
+        let is_prompt = now_ns < exchange.traffic.at_ns + HEADERS_NS;
+        exchange.has_only_headers = u16::from(is_prompt && far.state == State::INBOUND);
+        end(exchange, now_ns, Traffic::ANSWERED);
     }
 }
 
 #[inline(always)]
 fn begin(thread: &Thread, socket: u64, far: &Activity, change: u32) {
     let traffic = traffic(thread, socket, far, change);
-    let mut exchange = Exchange { traffic, counted_as: 0, is_open: 1, is_reported: 1 };
+    let mut exchange =
+        Exchange { traffic, counted_as: 0, is_open: 1, has_only_headers: 0, is_reported: 1 };
     if far.state == State::OUTBOUND {
         exchange.traffic.request = request_in_hand(thread.process, traffic.at_ns);
         exchange.is_reported = u32::from(exchange.traffic.request != 0);
@@ -158,14 +169,14 @@ fn begin(thread: &Thread, socket: u64, far: &Activity, change: u32) {
 }
 
 #[inline(always)]
-fn end(exchange: &mut Exchange, now_ns: u64) {
+fn end(exchange: &mut Exchange, now_ns: u64, change: u32) {
     if core::mem::take(&mut exchange.is_open) == 0 {
         return;
     }
     if exchange.counted_as != 0 {
         count_call(exchange.counted_as, -1);
     }
-    (exchange.traffic.change, exchange.traffic.at_ns) = (Traffic::ENDED, now_ns);
+    (exchange.traffic.change, exchange.traffic.at_ns) = (change, now_ns);
     report(exchange);
 }
 
@@ -177,9 +188,20 @@ fn go_on(exchange: &mut Exchange, now_ns: u64) {
         return;
     }
     (traffic.change, traffic.since_ns, traffic.at_ns) = (Traffic::WENT_ON, traffic.at_ns, now_ns);
-    if gap_ns < PART_GAPS_NS.end {
+    let is_first_part = core::mem::take(&mut exchange.has_only_headers) != 0;
+    if gap_ns < if is_first_part { FIRST_PART_NS } else { PART_GAPS_NS.end } {
         report(exchange);
     }
+}
+
+/// A connection within the host comes from the address that it goes to.
+#[inline(always)]
+fn is_local(socket: u64, far: &Activity) -> bool {
+    if far.resource[2] == 0xffff_u32.to_be() || at!(sock_own_v6) == ABSENT {
+        return far.resource[3] == read::<u32>(socket, at!(sock_own_v4));
+    }
+    let own: [u32; 4] = read(socket, at!(sock_own_v6));
+    (own[2], own[3]) == (far.resource[2], far.resource[3])
 }
 
 /// The socket of the unanswered request that the process has just worked on, or 0.
@@ -187,7 +209,9 @@ fn go_on(exchange: &mut Exchange, now_ns: u64) {
 fn request_in_hand(process: u64, now_ns: u64) -> u64 {
     // SAFETY: entries are preallocated plain numbers.
     let Some(&[socket, at_ns]) = (unsafe { LATEST_REQUESTS.get(process) }) else { return 0 };
-    let is_open = || exchange_on(socket).is_some_and(|request| request.is_open != 0);
+    let is_open = || {
+        exchange_on(socket).is_some_and(|request| request.is_open | request.has_only_headers != 0)
+    };
     if now_ns < at_ns + RIGHT_AFTER_NS && is_open() { socket } else { 0 }
 }
 

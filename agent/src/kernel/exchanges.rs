@@ -11,6 +11,7 @@ use crate::recording::Flush;
 
 /// Merging over gaps this short bounds the rows of a busy server.
 const MERGED_GAP_NS: u64 = 2 * MILLISECOND_NS;
+const OLD_NS: u64 = 60_000 * MILLISECOND_NS;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Exchange {
@@ -19,6 +20,7 @@ struct Exchange {
     thread: u64,
     start_ns: u64,
     end_ns: u64,
+    is_answered: bool,
 }
 
 struct Open {
@@ -53,12 +55,14 @@ impl Exchanges {
             thread: step.thread,
             start_ns: step.at_ns,
             end_ns: step.at_ns,
+            is_answered: step.change == Traffic::WENT_ON,
         };
         let kind = if step.request == 0 { "request" } else { "call" };
         match step.change {
             Traffic::LISTENED => self.begin(step, exchange("listen")),
             Traffic::BEGAN => self.begin(step, exchange(kind)),
-            Traffic::ENDED => self.end(step.socket, step.at_ns),
+            Traffic::ANSWERED => self.end(step.socket, step.at_ns, true),
+            Traffic::CLOSED => self.end(step.socket, step.at_ns, false),
             Traffic::WENT_ON => {
                 self.ended.push(Exchange { start_ns: step.since_ns, ..exchange(kind) })
             }
@@ -70,7 +74,7 @@ impl Exchanges {
     }
 
     fn begin(&mut self, step: &Traffic, exchange: Exchange) {
-        self.end(step.socket, step.at_ns);
+        self.end(step.socket, step.at_ns, false);
         // The kernel forgets its oldest sockets, whose ends then never come.
         if self.open.len() >= 2 * MAX_SOCKETS as usize {
             let requests = self.open.iter().filter(|(_, open)| open.exchange.kind != "listen");
@@ -80,7 +84,7 @@ impl Exchanges {
             by_age
                 .iter()
                 .take(MAX_SOCKETS as usize)
-                .for_each(|(_, socket)| self.end(*socket, step.at_ns));
+                .for_each(|(_, socket)| self.end(*socket, step.at_ns, false));
         }
         if self.open.contains_key(&step.request) {
             let calls = self.calls.entry(step.request).or_default();
@@ -91,16 +95,16 @@ impl Exchanges {
     }
 
     /// A call that outlasts its request's answer did not hold that request up.
-    fn end(&mut self, socket: u64, end_ns: u64) {
+    fn end(&mut self, socket: u64, end_ns: u64, is_answered: bool) {
         let Some(open) = self.open.remove(&socket) else { return };
-        let exchange = Exchange { end_ns, ..open.exchange };
+        let exchange = Exchange { end_ns, is_answered, ..open.exchange };
         match open.written_as {
             Some(thread) => self.ended_after_checkpoints.push((exchange, thread)),
             None => self.ended.push(exchange),
         }
         for call in self.calls.remove(&socket).unwrap_or_default() {
             if self.open.get(&call).is_some_and(|call| call.request == socket) {
-                self.end(call, end_ns);
+                self.end(call, end_ns, false);
             }
         }
     }
@@ -121,6 +125,7 @@ impl Exchanges {
                 thread,
                 kind: exchange.kind.into(),
                 resource: exchange.resource,
+                is_answered: exchange.is_answered,
             }
         };
         self.connected.clear();
@@ -132,6 +137,7 @@ impl Exchanges {
                 && next.start_ns <= kept.end_ns + MERGED_GAP_NS;
             if joins {
                 kept.end_ns = kept.end_ns.max(next.end_ns);
+                kept.is_answered |= next.is_answered;
             }
             joins
         });
@@ -141,7 +147,20 @@ impl Exchanges {
         rows.extend(
             self.ended_after_checkpoints.drain(..).map(|(exchange, thread)| row(exchange, thread)),
         );
-        for open in self.open.values_mut().filter(|open| open.exchange.start_ns < flush.to_ns) {
+        // Of a thousand silent websockets, the youngest says as much as all.
+        let is_old = |open: &Open| {
+            open.exchange.kind == "request" && open.exchange.start_ns + OLD_NS < flush.to_ns
+        };
+        let mut youngest = HashMap::<String, u64>::new();
+        for Open { exchange, .. } in self.open.values().filter(|open| is_old(open)) {
+            let start_ns = youngest.entry(exchange.resource.clone()).or_default();
+            *start_ns = exchange.start_ns.max(*start_ns);
+        }
+        let is_due = |open: &&mut Open| {
+            open.exchange.start_ns < flush.to_ns
+                && (!is_old(open) || youngest[&open.exchange.resource] == open.exchange.start_ns)
+        };
+        for open in self.open.values_mut().filter(is_due) {
             open.written_as = open.written_as.or_else(|| number_of(open.exchange.thread));
             let so_far = Exchange { end_ns: flush.to_ns, ..open.exchange.clone() };
             rows.extend(open.written_as.map(|thread| row(so_far, thread)));
@@ -188,14 +207,22 @@ mod tests {
         let steps = [
             step(Traffic::BEGAN, 1, 10),
             step(Traffic::BEGAN, 2, 15),
-            step(Traffic::ENDED, 2, 18),
-            step(Traffic::ENDED, 1, 20),
+            step(Traffic::ANSWERED, 2, 18),
+            step(Traffic::ANSWERED, 1, 20),
             Traffic { since_ns: 20 * MILLISECOND_NS, ..step(Traffic::WENT_ON, 1, 90) },
             step(Traffic::BEGAN, 1, 200),
-            step(Traffic::ENDED, 1, 210),
+            step(Traffic::ANSWERED, 1, 210),
         ];
         let found = rows(&mut Exchanges::default(), &steps, 1000);
         assert_eq!(found, [("request".into(), 10, 90), ("request".into(), 200, 210)]);
+    }
+
+    #[test]
+    fn only_the_youngest_of_the_old_requests_is_checkpointed() {
+        let steps = [1000, 2000, 99_000].map(|at_ms| step(Traffic::BEGAN, at_ms, at_ms));
+        let mut found = rows(&mut Exchanges::default(), &steps, 100_000);
+        found.sort();
+        assert_eq!(found, [("request".into(), 2000, 100_000), ("request".into(), 99_000, 100_000)]);
     }
 
     #[test]
@@ -204,8 +231,8 @@ mod tests {
         let steps = [
             step(Traffic::BEGAN, 1, 10),
             call,
-            step(Traffic::ENDED, 1, 50),
-            step(Traffic::ENDED, 2, 900),
+            step(Traffic::ANSWERED, 1, 50),
+            step(Traffic::ANSWERED, 2, 900),
         ];
         let found = rows(&mut Exchanges::default(), &steps, 1000);
         assert_eq!(found, [("call".into(), 12, 50), ("request".into(), 10, 50)]);
@@ -219,7 +246,7 @@ mod tests {
             [("request".into(), 500, 1000)]
         );
         let earlier_part = Traffic { since_ns: 0, ..step(Traffic::WENT_ON, 2, 499) };
-        let found = rows(&mut exchanges, &[earlier_part, step(Traffic::ENDED, 1, 1200)], 2000);
+        let found = rows(&mut exchanges, &[earlier_part, step(Traffic::ANSWERED, 1, 1200)], 2000);
         assert_eq!(found, [("request".into(), 0, 499), ("request".into(), 500, 1200)]);
     }
 }

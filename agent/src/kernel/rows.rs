@@ -87,7 +87,11 @@ impl<'a> Rows<'a> {
     pub fn add_open(&mut self, thread: &Thread) {
         let ts = self.flush.growing_since(thread.since_ns);
         let end_ts = self.flush.clock.utc(self.flush.to_ns);
-        let row = self.describe(thread.id, &thread.activity).filter(|_| ts < end_ts);
+        let mut activity = thread.activity;
+        if thread.probed.call != Cuda::OUTSIDE {
+            activity.cuda = thread.probed.call;
+        }
+        let row = self.describe(thread.id, &activity).filter(|_| ts < end_ts);
         self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, is_open: true, ..row }));
     }
 

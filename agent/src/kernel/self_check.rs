@@ -137,7 +137,8 @@ fn judge_traffic(truth: &Truth, traffic: &[Traffic]) -> Result<(), &'static str>
     let Some(port) = truth.peer_port else { return Ok(()) };
     let on_port = || traffic.iter().filter(|step| step.port == u32::from(port));
     let request = on_port().find(|step| step.change == Traffic::BEGAN).ok_or("a request")?;
-    let is_answer = |step: &Traffic| step.change == Traffic::ENDED && step.socket == request.socket;
+    let is_answer =
+        |step: &Traffic| step.change == Traffic::ANSWERED && step.socket == request.socket;
     on_port().any(is_answer).then_some(()).ok_or("an answer")
 }
 

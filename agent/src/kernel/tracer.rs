@@ -16,6 +16,9 @@ use super::{Error, calls};
 /// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
 pub const SAMPLE_HZ: u64 = 49;
 
+/// Each CPU keeps this many free entries of an LRU map, which evicts before it takes another's.
+const SPARE_ENTRIES_PER_CPU: u32 = 128;
+
 const TRACEPOINTS: [&str; 9] = [
     "sched_switch",
     "sched_process_wait",
@@ -90,7 +93,12 @@ impl Tracer {
         tracepoints: &[&'static str],
     ) -> anyhow::Result<Self> {
         let btf = Btf::parse(raw_btf, Endianness::default())?;
-        let mut programs = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        for (name, entries) in whyidle_agent_ebpf::FORGETFUL_MAPS {
+            loader.map_max_entries(name, entries + cpus * SPARE_ENTRIES_PER_CPU);
+        }
+        let mut programs = loader
             .btf(Some(&btf))
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
             .load(OBJECT)?;

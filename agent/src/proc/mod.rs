@@ -240,6 +240,7 @@ impl ProcSource {
             let ts = flush.growing_since(*start_ns);
             let end_ts = flush.clock.utc(ended_ns.unwrap_or(u64::MAX).min(flush.to_ns));
             let row = census.thread(*id).filter(|_| ts < end_ts).map(|(thread, _)| SocketSpan {
+                is_answered: false,
                 ts,
                 end_ts,
                 thread,

@@ -8,7 +8,7 @@
 -- Where probes give the order of the feeder's steps, `exposed_steps` decides instead.
 CREATE OR REPLACE TABLE rules.delays AS
 WITH parts AS MATERIALIZED (
-    SELECT question, doubt, traced_process AS process, coalesce(sync_step, 1000) AS step, mixes.*
+    SELECT question, doubt, traced_process AS process, rules.step_of(relation, sync_step) AS step, mixes.*
     FROM rules.questions JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
 ), absorbed AS (
@@ -20,19 +20,20 @@ WITH parts AS MATERIALIZED (
            if(driver_worked OR compute_us = 0, least(on_cpu_left_us, compute_us), on_cpu_left_us) AS compute_left_us
     FROM rules.busy_time
 ), gil_holders AS (
-    SELECT question, arg_max(others.name, duration_us) AS gil_holder
+    SELECT question, others.name AS gil_holder
     FROM rules.questions AS asked
     SEMI JOIN (FROM parts WHERE state = 'gil') USING (question)
     JOIN rules.threads AS own ON own.recording_id = asked.recording_id AND own.thread = feeder
     JOIN rules.thread_time AS ran ON ran.recording_id = asked.recording_id AND ran.second = asked.second
     JOIN rules.threads AS others ON others.recording_id = ran.recording_id AND others.thread = ran.thread
     WHERE ran.state = 'running' AND ran.thread <> feeder AND others.process = own.process
-    GROUP BY question
+    GROUP BY question, others.thread, others.name
+    QUALIFY row_number() OVER (PARTITION BY question ORDER BY sum(duration_us) DESC, others.thread) = 1
 ), remaining AS (
     SELECT *,
            -- The floor leaves the plain mix in place if the busy time absorbs everything.
            duration_us * greatest(1e-9, CASE
-               WHEN is_ordered THEN if(relation = 'gpu_wait', 0, exposed)
+               WHEN is_ordered THEN exposed
                WHEN relation = 'gpu_wait' THEN 1 - from_waits_us / gpu_wait_us
                WHEN relation = 'spin' THEN (on_cpu_left_us - compute_left_us) / spin_us
                WHEN relation = 'compute' THEN compute_left_us / compute_us
@@ -56,5 +57,5 @@ SELECT question, state, in_loop, duration_us, left_us,
             ELSE cause END AS cause,
        CASE WHEN in_driver THEN NULL WHEN state = 'gil' THEN gil_holder ELSE resource END AS resource,
        if(in_driver OR relation = 'spin', NULL, operation) AS operation,
-       least(if(in_driver, 'medium'::rules.confidence, confidence), doubt) AS confidence
+       least(if(in_driver AND cuda_call IS DISTINCT FROM 'sync', 'medium'::rules.confidence, confidence), doubt) AS confidence
 FROM remaining LEFT JOIN gil_holders USING (question) LEFT JOIN rules.growth USING (recording_id, process, second);

@@ -1,10 +1,15 @@
 -- One row per question and probed step of its feeder: the share of that step in which the GPU was idle.
 --
--- Busy time that the feeder did not spend in a synchronize call hid the steps that came last before
--- it. Five seconds are summed, since NVML's samples blur which second a kernel ran in.
+-- Busy time covers the synchronize call, and then the steps that came last before it. What it leaves of
+-- the call was a wait for copies. Five seconds are summed, since NVML's samples blur which second a
+-- kernel ran in.
+--
+-- Time with no step came later than all that has one.
+CREATE OR REPLACE MACRO rules.step_of(relation, sync_step) AS if(relation = 'gpu_wait', 1001, coalesce(sync_step, 1000));
+
 CREATE OR REPLACE TABLE rules.exposed_steps AS
 WITH ordered AS MATERIALIZED (
-    SELECT question, recording_id, gpu_uuid, feeder AS thread, second, questions.busy_us - gpu_wait_us AS hidden_us
+    SELECT question, recording_id, gpu_uuid, feeder AS thread, second, questions.busy_us AS hidden_us
     FROM rules.questions JOIN rules.busy_time USING (question)
     WHERE is_ordered
 ), around AS MATERIALIZED (
@@ -12,10 +17,8 @@ WITH ordered AS MATERIALIZED (
     FROM (SELECT * REPLACE (unnest(range(second - 2, second + 3)) AS second) FROM ordered) AS asked
     JOIN ordered AS near USING (recording_id, gpu_uuid, thread, second)
 ), steps AS (
-    -- Time with no step came later than all that has one.
-    SELECT question, coalesce(sync_step, 1000) AS step, sum(duration_us) AS step_us
+    SELECT question, rules.step_of(relation, sync_step) AS step, sum(duration_us) AS step_us
     FROM around JOIN rules.mixes USING (recording_id, second, thread)
-    WHERE relation <> 'gpu_wait'
     GROUP BY ALL
 )
 SELECT question, step,

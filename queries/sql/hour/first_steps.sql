@@ -7,18 +7,22 @@
 CREATE OR REPLACE TABLE rules.first_steps AS
 WITH serving AS (
     SELECT question, port, peer, confidence AS certainty,
-           second * 1000000 + 500000 >= spins_from_us AS may_spin,
+           spins,
+           -- Work with no request in sight was asked for unseen, as by the second of two on one connection.
+           sum(busy_us) OVER around > 2 * coalesce(sum(open_us) OVER around, 0) + 100000 AS is_unprompted,
            coalesce(call_us, 0) AS call_us,
            greatest(rules.part_in(second, start_us, end_us) - coalesce(open_us, 0), 0) AS quiet_us
     FROM (SELECT *, owner AS run FROM rules.questions)
     JOIN rules.servers USING (recording_id, run)
     LEFT JOIN rules.demand USING (recording_id, run, second)
     WHERE rules.part_in(second, start_us, end_us) > 0
+    WINDOW around AS (PARTITION BY recording_id, gpu_uuid, feeder ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING)
+    QUALIFY is_declared OR NOT is_unprompted
 ), ranked AS (
     SELECT *, CASE WHEN state = 'outbound_socket' THEN if(in_loop, 2, NULL)
                    WHEN state = 'timer' AND cause = 'sleep' AND NOT in_loop THEN 3
                    WHEN waker IS NOT NULL OR cause IN ('no_demand', 'sleep', 'lock', 'unknown', 'polling') THEN 1
-                   WHEN cause IN ('cpu', 'gil', 'cpu_contention', 'cpu_throttled') AND may_spin THEN 4 END AS turn,
+                   WHEN cause IN ('cpu', 'gil', 'cpu_contention', 'cpu_throttled') AND spins THEN 4 END AS turn,
            greatest(call_us - sum(if(state = 'outbound_socket' AND NOT in_loop, left_us, 0)) OVER (PARTITION BY question), 0)
                AS others_call_us
     FROM rules.delays JOIN serving USING (question)

@@ -21,7 +21,7 @@ WITH graded AS (
     QUALIFY row_number() OVER (PARTITION BY cause, resource, workload ORDER BY sum(gpu_seconds) DESC, chain) = 1
 )
 SELECT findings.*, wait_chain, meaning, CASE
-       WHEN is_overlapped THEN 'The GPU also worked meanwhile, so this may cost nothing: record with --cuda-probes to tell.'
+       WHEN is_overlapped THEN 'The GPU also worked meanwhile, so this may cost nothing. If the job waits for its kernels, --cuda-probes can tell.'
        WHEN findings.cause = 'unknown' THEN CASE findings.resource
            WHEN 'no kernel evidence' THEN 'Record again with `sudo whyidle record`, which can trace the job.'
            WHEN 'the holder was not traced' THEN 'This process held the GPU outside any recorded command; record it too.'

@@ -8,6 +8,7 @@ CREATE TABLE rules.servers AS
 WITH asked AS (
     SELECT recording_id, run, resource, min(start_us) AS first_us, sum(end_us - start_us) AS open_us
     FROM rules.requests
+    WHERE kind = 'request'
     GROUP BY ALL
 ), listening AS MATERIALIZED (
     SELECT *, coalesce(first_us, end_us - 3000000) AS startup_until_us
@@ -20,6 +21,7 @@ WITH asked AS (
 ), seconds_asked AS (
     SELECT recording_id, run, start_us AS asked_us, end_us AS answered_us, unnest(rules.seconds_of(start_us, end_us)) AS second
     FROM rules.requests
+    WHERE kind = 'request'
 ), work AS (
     SELECT recording_id, run, second, sum(busy_us) / count(DISTINCT gpu_uuid) AS busy_us,
            sum(busy_us) FILTER (is_asked) / sum(busy_us) AS asked_share
@@ -75,8 +77,7 @@ WITH asked AS (
     GROUP BY recording_id, run, start_us, end_us
     HAVING sum(rules.overlap_us(from_us, to_us, start_us, end_us)) > least((end_us - start_us) / 5, 10000000)
 )
-SELECT recording_id, run, port, start_us, end_us,
-       -- From here on, even time on a CPU is no reason for idleness while no request is open.
-       if(resting.run IS NULL, start_us, first_us) AS spins_from_us,
+SELECT recording_id, run, port, is_declared, start_us, end_us,
+       resting.run IS NULL AS spins,
        if(is_declared OR first_us IS NOT NULL, 'high', 'medium')::rules.confidence AS confidence
 FROM ready LEFT JOIN resting USING (recording_id, run);

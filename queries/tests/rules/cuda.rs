@@ -78,6 +78,14 @@ fn overlap_lowers_confidence_only_where_it_could_change_the_cause() {
 }
 
 #[test]
+fn with_probes_a_synchronize_call_that_outlasts_the_kernels_waited_for_copies() {
+    let sync = ThreadSum { in_cuda: true, cuda_call: Some("sync".into()), ..spent("running", 900) };
+    let mut scene = Scene::job(2, 20);
+    scene.always(FEEDER, &[ThreadSum { sync_step: Some(1), ..spent("running", 100) }, sync]);
+    assert_close(&scene.idle(), &[("driver", 1.4), ("cpu", 0.2)]);
+}
+
+#[test]
 fn with_probes_the_gpus_work_hides_the_last_steps_before_a_synchronize_call() {
     let step = |step, part| ThreadSum { sync_step: Some(step), ..part };
     let sync = ThreadSum { in_cuda: true, cuda_call: Some("sync".into()), ..spent("running", 200) };

@@ -127,7 +127,14 @@ impl Scene {
 
     pub fn socket(&mut self, thread: i64, kind: &str, resource: &str, ms: Range<i64>) -> &mut Self {
         let (ts, end_ts) = (self.at(ms.start), self.at(ms.end));
-        self.add(SocketSpan { ts, end_ts, thread, kind: kind.into(), resource: resource.into() })
+        self.add(SocketSpan {
+            ts,
+            end_ts,
+            thread,
+            kind: kind.into(),
+            resource: resource.into(),
+            is_answered: end_ts < self.at(self.span_ms.end),
+        })
     }
 
     /// What a thread does in every second.

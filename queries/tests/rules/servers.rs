@@ -66,6 +66,23 @@ fn a_message_that_needs_no_answer_is_not_a_request() {
 }
 
 #[test]
+fn a_long_request_that_is_served_stays_one_though_others_overtake_it() {
+    let mut scene = engine();
+    scene.always(FRONT, &[spent("running", 1000)]).socket(FRONT, "request", PORT, 0..4600);
+    each_second(&mut scene, "request", PORT, 400, 600);
+    assert_close(&scene.idle(), &[("cpu", 3.6), ("no_demand", 1.2)]);
+}
+
+#[test]
+fn a_health_checks_call_is_no_demand() {
+    let mut scene = engine();
+    each_second(scene.always(FRONT, &[tick(1000)]), "request", PORT, 400, 600);
+    each_second(&mut scene, "request", PORT, 700, 900);
+    each_second(&mut scene, "call", "10.0.0.5:5432", 700, 900);
+    assert_close(&scene.idle(), &[("no_demand", 4.8)]);
+}
+
+#[test]
 fn a_request_that_hangs_is_not_a_lack_of_demand() {
     let mut scene = Scene::job(SECONDS, 0);
     scene.process(FRONT, true).always(FRONT, &[tick(1000)]).during(
