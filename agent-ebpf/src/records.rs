@@ -60,6 +60,8 @@ pub struct Thread {
     pub probed: Probed,
     /// Kernel address of the file that it last used through io_uring, or 0.
     pub ring_file: u64,
+    /// Its stack pointer when it last blocked or was sampled.
+    pub stack_pointer: u64,
     /// When it last asked after one child, and that child's kernel thread id.
     pub asked_ns: u64,
     pub asked_tid: u64,

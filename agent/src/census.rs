@@ -109,6 +109,16 @@ impl Census {
         self.threads.get(&kernel_id).map(|(thread, pid)| (thread.row.thread, *pid))
     }
 
+    /// Marks a thread as a caller of `libcuda` if it is not yet, and `check` finds so for its pid.
+    pub fn check_cuda_caller(&mut self, kernel_id: u64, check: impl FnOnce(i32) -> bool) {
+        if let Some((thread, pid)) = self.threads.get_mut(&kernel_id)
+            && thread.row.has_called_cuda.is_none()
+            && check(*pid)
+        {
+            (thread.row.has_called_cuda, thread.unwritten) = (Some(true), true);
+        }
+    }
+
     /// The kernel's id of the traced process that NVML calls `pid`.
     pub fn traced(&self, pid: i32) -> Option<u64> {
         self.by_pid.get(&pid).or_else(|| self.by_host_pid.get(&pid)).copied()

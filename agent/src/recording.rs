@@ -172,7 +172,7 @@ impl Recording {
         flush.repeat |= flush.crosses_midnight();
         let mut evidence = Evidence::new(&self.id, &self.description.origin);
         if let Some(kernel) = &mut self.kernel {
-            kernel.flush(&flush, &self.census, &mut evidence);
+            kernel.flush(&flush, &mut self.census, &mut evidence);
         }
         if let Some(proc) = &mut self.proc {
             proc.flush(&flush, &mut self.census, &mut evidence);

@@ -217,6 +217,8 @@ tables! {
         started_at: Timestamp,
         /// When it ended.
         ended_at: Option<Timestamp>,
+        /// True once a return address in `libcuda` has been found on its stack. Holders only.
+        has_called_cuda: Option<bool>,
     }
 
     /// The time that a thread spent in one way during one second. With `thread_spans`, this adds

@@ -26,7 +26,8 @@ pub const SETUP: &[Script] = &scripts!("setup": "inputs", "attributed", "meaning
 
 /// What was recorded, and who held what. These see all the evidence at once.
 pub const INVENTORY: &[Script] = &scripts!(
-    "whole": "coverage", "gpu_prices", "runs", "processes", "identities", "threads", "cuda_signs", "feeders",
+    "whole": "coverage", "gpu_prices", "runs", "processes", "identities", "threads", "cuda_signs", "crews",
+    "working_seconds", "feeders",
     "holds", "wanted"
 );
 
@@ -35,7 +36,7 @@ pub const VIEWS: &[Script] = &scripts!("views": "entries", "timeline", "ledger",
 /// Needed only for the ledger, and they too see all the evidence.
 const HISTORY: &[Script] = &scripts!(
     "whole": "spans", "shifts", "known_wakers", "hidden_holders", "free_edges", "roles", "ranks", "growth",
-    "sockets", "ports", "port_work", "port_feeders", "requests", "demand", "servers"
+    "sockets", "ports", "port_work", "port_feeders", "requests", "demand", "prompts", "servers"
 );
 
 /// Run once for each hour, which bounds their memory.

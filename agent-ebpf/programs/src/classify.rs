@@ -21,6 +21,7 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
     let first = registers.get(at!(regs_arg0));
     thread.activity = Activity::of(State::KERNEL);
     thread.event_loop.epoll = 0;
+    thread.stack_pointer = registers.get(at!(regs_sp));
     let wait = &mut thread.activity;
     match call {
         Call::DESCRIPTOR => describe(file_of(task, first as u32), wait),

@@ -26,6 +26,7 @@ pub fn cpu_sample(context: PerfEventContext) -> u32 {
     let task = Task::current();
     let registers = task.registers();
     let number = registers.call_number();
+    thread.stack_pointer = registers.get(at!(regs_sp));
     let mut sample = Activity::of(State::RUNNING);
     let call = call_class(number);
     match call {

@@ -35,7 +35,7 @@ struct Open {
 pub struct Exchanges {
     /// By socket.
     open: HashMap<u64, Open>,
-    /// The sockets of the calls that were made for each open request.
+    /// The sockets of the calls that were made for each request.
     calls: HashMap<u64, Vec<u64>>,
     ended: Vec<Exchange>,
     /// These must keep their start, to supersede their checkpoints.
@@ -64,6 +64,7 @@ impl Exchanges {
             Traffic::ANSWERED => self.end(step.socket, step.at_ns, true),
             Traffic::CLOSED => self.end(step.socket, step.at_ns, false),
             Traffic::WENT_ON => {
+                self.settle_calls(step.socket, step.at_ns, true);
                 self.ended.push(Exchange { start_ns: step.since_ns, ..exchange(kind) })
             }
             Traffic::CONNECTED if self.connected.insert((step.thread, step.port)) => {
@@ -86,7 +87,7 @@ impl Exchanges {
                 .take(MAX_SOCKETS as usize)
                 .for_each(|(_, socket)| self.end(*socket, step.at_ns, false));
         }
-        if self.open.contains_key(&step.request) {
+        if step.request != 0 {
             let calls = self.calls.entry(step.request).or_default();
             calls.retain(|call| self.open.contains_key(call));
             calls.push(step.socket);
@@ -94,17 +95,27 @@ impl Exchanges {
         self.open.insert(step.socket, Open { exchange, request: step.request, written_as: None });
     }
 
-    /// A call that outlasts its request's answer did not hold that request up.
     fn end(&mut self, socket: u64, end_ns: u64, is_answered: bool) {
-        let Some(open) = self.open.remove(&socket) else { return };
-        let exchange = Exchange { end_ns, is_answered, ..open.exchange };
-        match open.written_as {
-            Some(thread) => self.ended_after_checkpoints.push((exchange, thread)),
-            None => self.ended.push(exchange),
+        if let Some(open) = self.open.remove(&socket) {
+            let exchange = Exchange { end_ns, is_answered, ..open.exchange };
+            match open.written_as {
+                Some(thread) => self.ended_after_checkpoints.push((exchange, thread)),
+                None => self.ended.push(exchange),
+            }
         }
-        for call in self.calls.remove(&socket).unwrap_or_default() {
-            if self.open.get(&call).is_some_and(|call| call.request == socket) {
-                self.end(call, end_ns, false);
+        self.settle_calls(socket, end_ns, is_answered);
+    }
+
+    /// A call that is still open when its request is answered did not hold that request up.
+    fn settle_calls(&mut self, request: u64, at_ns: u64, is_answered: bool) {
+        for call in self.calls.remove(&request).unwrap_or_default() {
+            if self.open.get(&call).is_none_or(|call| call.request != request) {
+                continue;
+            }
+            if is_answered {
+                self.open.remove(&call);
+            } else {
+                self.end(call, at_ns, false);
             }
         }
     }
@@ -129,6 +140,7 @@ impl Exchanges {
             }
         };
         self.connected.clear();
+        self.calls.retain(|_, calls| calls.iter().any(|call| self.open.contains_key(call)));
         let mut ended = std::mem::take(&mut self.ended);
         ended.sort_unstable();
         ended.dedup_by(|next, kept| {
@@ -226,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_ends_with_its_request() {
+    fn a_call_counts_unless_its_request_is_answered_first() {
         let call = Traffic { request: 1, ..step(Traffic::BEGAN, 2, 12) };
         let steps = [
             step(Traffic::BEGAN, 1, 10),
@@ -235,7 +247,12 @@ mod tests {
             step(Traffic::ANSWERED, 2, 900),
         ];
         let found = rows(&mut Exchanges::default(), &steps, 1000);
-        assert_eq!(found, [("call".into(), 12, 50), ("request".into(), 10, 50)]);
+        assert_eq!(found, [("request".into(), 10, 50)]);
+
+        let steps =
+            [steps[0], call, step(Traffic::ANSWERED, 2, 40), step(Traffic::ANSWERED, 1, 50)];
+        let found = rows(&mut Exchanges::default(), &steps, 1000);
+        assert_eq!(found, [("call".into(), 12, 40), ("request".into(), 10, 50)]);
     }
 
     #[test]

@@ -24,6 +24,7 @@ struct Subject {
     started_ns: u64,
     due_ns: u64,
     is_holder: bool,
+    cuda: [u64; 2],
 }
 
 /// What one reading of a process's memory map found.
@@ -68,8 +69,13 @@ impl Surveyor {
             self.subjects.remove(&life.process);
         } else if life.change != Life::RENAMED {
             let (pid, started_ns) = (life.pid as i32, life.at_ns);
-            let subject =
-                Subject { pid, started_ns, due_ns: started_ns + LEAST_PAUSE_NS, is_holder: false };
+            let subject = Subject {
+                pid,
+                started_ns,
+                due_ns: started_ns + LEAST_PAUSE_NS,
+                is_holder: false,
+                cuda: [0; 2],
+            };
             self.subjects.insert(life.process, subject);
         }
     }
@@ -80,6 +86,11 @@ impl Surveyor {
         }
     }
 
+    /// Where a holder has the code of `libcuda`.
+    pub fn holders_cuda(&self, process: u64) -> Option<[u64; 2]> {
+        self.subjects.get(&process).filter(|found| found.is_holder).map(|found| found.cuda)
+    }
+
     /// The landmarks of the processes that are due.
     pub fn survey(&mut self, now_ns: u64) -> Vec<Survey> {
         let due = self.subjects.iter_mut().filter(|(_, subject)| subject.due_ns <= now_ns);
@@ -88,6 +99,7 @@ impl Surveyor {
             let pause_ns =
                 now_ns.saturating_sub(subject.started_ns).clamp(LEAST_PAUSE_NS, MOST_PAUSE_NS);
             subject.due_ns = if found.cuda[1] == 0 { now_ns + pause_ns } else { u64::MAX };
+            subject.cuda = found.cuda;
             let holders_cuda = cuda.filter(|_| subject.is_holder);
             let survey = Survey { process: *process, landmarks: found, holders_cuda };
             (found.cuda[1] != 0 || found.python_runtime[1] != 0).then_some(survey)

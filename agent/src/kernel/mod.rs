@@ -1,6 +1,7 @@
 //! Kernel evidence: what each traced thread did, and who woke it.
 
 mod btf;
+mod callers;
 mod calls;
 mod exchanges;
 pub(crate) mod landmarks;
@@ -12,7 +13,7 @@ mod tracer;
 
 use std::collections::HashMap;
 
-use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey};
+use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey, Thread};
 use whyidle_pipeline::Evidence;
 
 use self::exchanges::Exchanges;
@@ -25,6 +26,9 @@ use self::tracer::{Message, Tracer};
 use crate::census::Census;
 use crate::clock::{self, Clock};
 use crate::recording::Flush;
+
+/// A thread is searched for signs of CUDA at every flush up to this age, and then this often.
+const YOUNG_NS: u64 = 30 * clock::SECOND_NS;
 
 /// Why the kernel cannot be traced.
 #[derive(Debug, thiserror::Error)]
@@ -123,7 +127,7 @@ impl KernelSource {
         }
     }
 
-    pub fn flush(&mut self, flush: &Flush, census: &Census, evidence: &mut Evidence) {
+    pub fn flush(&mut self, flush: &Flush, census: &mut Census, evidence: &mut Evidence) {
         // Only the last flush ends inside a window.
         let last_window = self.clock.window_of(flush.to_ns - 1);
         for (key, amount) in self.tracer.take_sums(last_window) {
@@ -136,10 +140,12 @@ impl KernelSource {
         for span in self.spans.drain(..) {
             rows.add_closed(&span);
         }
-        for thread in self.tracer.threads().filter(|thread| thread.since_ns < flush.to_ns) {
-            rows.add_open(&thread);
+        let threads: Vec<_> = self.tracer.threads().collect();
+        for thread in threads.iter().filter(|thread| thread.since_ns < flush.to_ns) {
+            rows.add_open(thread);
         }
         rows.write(evidence);
+        self.find_cuda_callers(&threads, flush, census);
         evidence.add(self.exchanges.flush(flush, |thread| Some(census.thread(thread)?.0)));
         self.flushed_ns = flush.to_ns;
 
@@ -154,6 +160,23 @@ impl KernelSource {
         for ((total, reported), (kind, detail)) in losses.zip(kinds) {
             let new = total.saturating_sub(std::mem::replace(reported, total));
             evidence.add((new > 0).then(|| flush.event(kind, detail.into(), new)));
+        }
+    }
+
+    /// Looks at the stacks of the holders' threads that have run.
+    fn find_cuda_callers(&self, threads: &[Thread], flush: &Flush, census: &mut Census) {
+        let is_due = |thread: &&Thread| {
+            let [before, now] =
+                [flush.from_ns, flush.to_ns].map(|ns| ns.saturating_sub(thread.born_ns));
+            let has_run = thread.since_ns >= flush.from_ns || !thread.activity.is_wait();
+            has_run && (now < YOUNG_NS || before / YOUNG_NS != now / YOUNG_NS)
+        };
+        for thread in threads.iter().filter(is_due) {
+            if let Some(code) = self.surveyor.holders_cuda(thread.process) {
+                census.check_cuda_caller(thread.id, |pid| {
+                    callers::has_called(pid, thread.stack_pointer, code)
+                });
+            }
         }
     }
 }

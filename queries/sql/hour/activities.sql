@@ -7,8 +7,11 @@ WITH counted AS (
            -- A loop that yields spends much of its time in its own code too.
            coalesce(sum(samples) FILTER (state = 'yield' AND NOT in_cuda) OVER of_thread
                >= greatest(3, sum(samples) FILTER (NOT in_cuda) OVER of_thread / 5), false) AS is_polling
-    FROM evidence.cpu_samples
-    WHERE ts >= rules.hour_start() AND ts < rules.hour_end()
+    FROM (
+        SELECT * REPLACE (coalesce(crew, thread) AS thread)
+        FROM evidence.cpu_samples LEFT JOIN rules.crews USING (recording_id, thread)
+        WHERE ts >= rules.hour_start() AND ts < rules.hour_end()
+    )
     WINDOW of_thread AS (PARTITION BY recording_id, ts, thread)
 ), samples AS MATERIALIZED (
     SELECT * REPLACE (if(state IN ('running', 'yield'), if(is_polling, 'yield', 'running'), state) AS state)
@@ -19,21 +22,25 @@ WITH counted AS (
                AS is_unanswered
     FROM rules.thread_time
     WHERE state <> 'running'
-), youngest_children AS (
-    SELECT recording_id, second, thread, max(children.process) AS child
+), offspring AS (
+    SELECT recording_id, second, thread, list(DISTINCT children.process) AS children
     FROM waits
     JOIN rules.threads USING (recording_id, thread)
     JOIN rules.processes AS children USING (recording_id)
-    WHERE is_unanswered AND state IN ('child', 'signal') AND children.parent = threads.process
+    WHERE is_unanswered AND state IN ('child', 'signal', 'pipe') AND children.parent = threads.process
       AND rules.part_in(second, children.start_us, children.end_us) > 0
     GROUP BY ALL
 ), borrowed AS (
     SELECT waits.*, row_number() OVER () AS wait, later.waker AS next_waker,
+           -- A pipe that has never delivered anything probably comes from a child.
+           waits.state = 'pipe' AND waits.token <> 0 AND coalesce(waits.waker, later.waker, earlier.waker) IS NULL
+               AND children IS NOT NULL AS is_guess,
            CASE WHEN waits.waker IS NOT NULL THEN [waits.waker]
-                WHEN waits.state IN ('child', 'signal') THEN [child]
+                WHEN waits.state IN ('child', 'signal') THEN [list_max(children)]
+                WHEN is_guess THEN children
                 ELSE list_distinct(list_append(coalesce(earlier.recent_wakers, []), later.waker)) END AS likely_wakers
     FROM (FROM waits WHERE is_unanswered) AS waits
-    LEFT JOIN youngest_children USING (recording_id, second, thread)
+    LEFT JOIN offspring USING (recording_id, second, thread)
     ASOF LEFT JOIN rules.known_wakers AS later
       ON later.recording_id = waits.recording_id AND later.thread = waits.thread
      AND later.state = waits.state AND later.token = waits.token AND waits.second <= later.second
@@ -59,7 +66,7 @@ SELECT * EXCLUDE (token, is_unanswered), false AS on_cpu
 FROM waits LEFT JOIN (SELECT DISTINCT recording_id, second, thread, is_polling FROM samples) USING (recording_id, second, thread)
 WHERE NOT is_unanswered
 UNION ALL BY NAME
-SELECT * EXCLUDE (token, is_unanswered, waker, wait, next_waker, likely_wakers, likely_waker, weight, duration_us),
-       false AS on_cpu, likely_waker AS waker, true AS is_inferred,
+SELECT * EXCLUDE (token, is_unanswered, waker, wait, next_waker, likely_wakers, likely_waker, weight, duration_us, ended_by, is_guess),
+       if(is_guess, 'guess', ended_by) AS ended_by,       false AS on_cpu, likely_waker AS waker, true AS is_inferred,
        duration_us * coalesce(weight / sum(weight) OVER (PARTITION BY wait), 1) AS duration_us
 FROM borrowed LEFT JOIN likely USING (wait);

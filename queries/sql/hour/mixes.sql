@@ -15,7 +15,7 @@ WITH present AS (
 ), judged AS (
     SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by, is_sampled,
            detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
-           if(state = 'file', nullif(detail, 'event_loop'), NULL) AS operation,
+           if(state = 'file' OR in_loop, detail, NULL) AS operation,
            CASE WHEN cuda_call = 'sync' THEN 'gpu_wait'
                 WHEN state IN ('runnable', 'throttled') THEN 'queue'
                 WHEN cuda_call = 'alloc' THEN 'wait'

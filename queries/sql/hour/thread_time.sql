@@ -1,7 +1,8 @@
 -- One row per thread, second and way of spending it, for the seconds in question. A thread's rows
--- add up to its life in that second: what the kernel could not keep appears as `lost`.
+-- add up to its life in that second: what the kernel could not keep appears as `lost`. With none
+-- of a crew at work, the crew waits for its main thread.
 CREATE OR REPLACE TABLE rules.thread_time AS
-WITH recorded AS (
+WITH of_threads AS (
     FROM (
         SELECT recording_id, epoch_us(ts) // 1000000 AS second, thread, state, resource, token, in_cuda,
                ended_by, waker, detail, cuda_call, sync_step, duration_us
@@ -17,6 +18,13 @@ WITH recorded AS (
             FROM rules.spans
         )
     ) SEMI JOIN rules.questions USING (recording_id, second)
+), recorded AS MATERIALIZED (
+    -- A member of a crew that waits for a request is off duty.
+    SELECT of_threads.* REPLACE (coalesce(own.crew, of_threads.thread) AS thread, coalesce(wakers.crew, waker) AS waker)
+    FROM of_threads
+    LEFT JOIN rules.crews AS own USING (recording_id, thread)
+    LEFT JOIN rules.crews AS wakers ON wakers.recording_id = of_threads.recording_id AND wakers.thread = waker
+    WHERE own.crew IS NULL OR state <> 'inbound_socket'
 ), needed AS (
     SELECT recording_id, second, thread, sum(duration_us) AS recorded_us
     FROM (
@@ -30,7 +38,8 @@ WITH recorded AS (
 )
 FROM recorded
 UNION ALL BY NAME
-SELECT recording_id, second, thread, 'lost' AS state, false AS in_cuda,
+SELECT recording_id, second, thread, if(thread < 0, 'off_duty', 'lost') AS state, false AS in_cuda,
+       if(thread < 0, process, NULL) AS waker, if(thread < 0, 'thread', NULL) AS ended_by,
        (rules.part_in(second, start_us, end_us) - recorded_us)::BIGINT AS duration_us
 FROM needed JOIN rules.threads USING (recording_id, thread)
 -- Less than a millisecond is rounding.

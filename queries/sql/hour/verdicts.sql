@@ -2,9 +2,24 @@
 --
 -- For some time the GPU worked while the feeder was not waiting for it, and nothing says which of the
 -- feeder's time that hid. A cause is certain as far as it would remain if it had all been that cause's.
+--
+-- A run that listens and has never had a request may be an idle server or a stuck trainer. It is idle
+-- unless the threads that its feeder waits for are mostly at work, or blocked in a call.
 CREATE OR REPLACE TABLE rules.verdicts AS
-WITH kinds AS MATERIALIZED (
-    SELECT *, rules.kind_of(cause) AS kind, len(path) > 1 OR cause = 'peer_wait' AS is_followed FROM rules.answers
+WITH judged AS (
+    SELECT *, len(path) > 1 OR cause = 'peer_wait' AS is_followed,
+           (is_followed OR cause = 'lock') AND port IS NOT NULL AND coalesce(sum(share) FILTER (is_followed AND (
+               rules.kind_of(cause) IN ('cpu', 'storage') OR (cause = 'network' AND operation IS NULL)
+           )) OVER (PARTITION BY question), 0) < 0.5 AS is_quiet
+    FROM rules.answers
+    LEFT JOIN (SELECT question, max(unproven_port) AS port FROM rules.first_steps GROUP BY ALL) USING (question)
+), kinds AS MATERIALIZED (
+    SELECT *, rules.kind_of(cause) AS kind
+    FROM (
+        SELECT * REPLACE (if(is_quiet, 'no_demand', cause) AS cause, if(is_quiet, port, resource) AS resource,
+                          if(is_quiet, path[:1], path) AS path, if(is_quiet, 'medium'::rules.confidence, confidence) AS confidence)
+        FROM judged
+    )
 ), spent AS MATERIALIZED (
     SELECT question, rules.kind_of(cause) AS kind, sum(duration_us) AS own_us
     FROM rules.delays

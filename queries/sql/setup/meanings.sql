@@ -31,6 +31,7 @@ FROM (VALUES
     ('child',           true,  'unknown',         NULL,    'low',    'a child that was not traced'),
     ('child_poll',      true,  'sleep',           NULL,    'medium', 'thread'),
     ('kernel',          true,  'unknown',         NULL,    'low',    'a wait in the kernel'),
+    ('off_duty',        true,  'unknown',         NULL,    'low',    'no thread was feeding it'),
     ('lost',            false, 'unknown',         NULL,    'low',    'kernel evidence was lost')
 ) AS meanings (state, passes_on, cause, on_timeout, confidence, names);
 

@@ -3,7 +3,8 @@
 CREATE VIEW wait_chains AS
 WITH summed AS (
     SELECT epoch_us(ts) // 60000000 AS minute, cost IS NULL AS is_unpriced,
-           cluster, host, gpu_uuid, team, namespace, workload, run, cause, resource, operation, path, source, confidence,
+           cluster, host, gpu_uuid, team, namespace, workload, run, cause, resource, path, source, confidence,
+           if(cause = 'storage', nullif(operation, 'event_loop'), NULL) AS file_operation,
            sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost
     FROM rules.entries
     WHERE path IS NOT NULL
@@ -12,8 +13,8 @@ WITH summed AS (
 SELECT make_timestamptz(minute * 60000000) AS ts,
        cluster, host, gpu_uuid, team, namespace, workload, run, cause, resource,
        'feeder ' || array_to_string(path, ' <- ') || ' <- ' || CASE cause
-           WHEN 'storage' THEN CASE operation WHEN 'fault' THEN 'page fault' WHEN 'lookup' THEN 'look-up'
-                                              ELSE coalesce(operation, 'file I/O') END || coalesce(' on ' || resource, '')
+           WHEN 'storage' THEN CASE file_operation WHEN 'fault' THEN 'page fault' WHEN 'lookup' THEN 'look-up'
+                                                   ELSE coalesce(file_operation, 'file I/O') END || coalesce(' on ' || resource, '')
            WHEN 'network' THEN 'call' || coalesce(' to ' || resource, '')
            WHEN 'peer_wait' THEN 'another rank' || coalesce(', ' || resource, '')
            WHEN 'no_demand' THEN 'nothing to do' || coalesce(' from ' || resource, '')

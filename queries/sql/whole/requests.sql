@@ -1,4 +1,4 @@
--- One row per time in which a run owed an answer to a request for work, or awaited a call.
+-- One row per time in which a run owed an answer to a request for work, or awaited a call made during one.
 --
 -- A scrape or a health check is no such request: the GPU does not work for it, and it does not wake
 -- the feeder. Nor is a message that needs no answer, such as the end of a handshake. It shows by
@@ -33,13 +33,20 @@ WITH asked AS MATERIALIZED (
                OR (length_us > 1000000 AND (recording_id, thread) IN (SELECT (recording_id, thread) FROM rules.feeders))
            )) AS is_for_the_feeder
     FROM asked LEFT JOIN worked USING (request)
+), kept AS MATERIALIZED (
+    SELECT recording_id, run, process, kind, resource, start_us, end_us
+    FROM judged
+    WHERE busy_us > 0 OR is_for_the_feeder
+    QUALIFY length_us < 2000000 OR was_served OR end_us - 1000000 < coalesce(
+        min(end_us) FILTER (length_us > greatest(busy_us / 2, 5000) AND busy_us > 0) OVER (
+            PARTITION BY recording_id, run ORDER BY start_us DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ), end_us)
 )
-SELECT recording_id, run, kind, resource, start_us, end_us
-FROM judged
-WHERE busy_us > 0 OR is_for_the_feeder
-QUALIFY length_us < 2000000 OR was_served OR end_us - 1000000 < coalesce(
-    min(end_us) FILTER (length_us > greatest(busy_us / 2, 5000) AND busy_us > 0) OVER (
-        PARTITION BY recording_id, run ORDER BY start_us DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-    ), end_us)
+FROM kept
 UNION ALL
-SELECT recording_id, run, kind, resource, start_us, end_us FROM calls;
+SELECT calls.recording_id, run, calls.process, kind, resource, calls.start_us, end_us
+FROM calls ASOF JOIN (
+    SELECT recording_id, process, start_us, max(end_us) OVER (PARTITION BY recording_id, process ORDER BY start_us) AS open_until_us
+    FROM kept
+) AS opened ON opened.recording_id = calls.recording_id AND opened.process = calls.process AND calls.start_us >= opened.start_us
+WHERE calls.start_us < open_until_us;

@@ -6,8 +6,11 @@
 -- up, that is, at its last such activity before the first request.
 CREATE TABLE rules.servers AS
 WITH asked AS (
-    SELECT recording_id, run, resource, min(start_us) AS first_us, sum(end_us - start_us) AS open_us
-    FROM rules.requests
+    -- A scrape can meet GPU work or a wake-up by chance. A first request accounts for work, or is long.
+    SELECT recording_id, run, resource, sum(end_us - start_us) AS open_us,
+           min(start_us) FILTER (is_prompted OR end_us - start_us > 200000) AS first_us
+    FROM (SELECT *, (end_us - 1) // 1000000 AS second FROM rules.requests)
+    LEFT JOIN rules.prompts USING (recording_id, run, second)
     WHERE kind = 'request'
     GROUP BY ALL
 ), listening AS MATERIALIZED (
@@ -18,37 +21,22 @@ WITH asked AS (
         FROM rules.ports LEFT JOIN asked USING (recording_id, run, resource)
         GROUP BY ALL
     ) LEFT JOIN (SELECT recording_id, run, min(first_us) AS first_us FROM asked GROUP BY ALL) USING (recording_id, run)
-), seconds_asked AS (
-    SELECT recording_id, run, start_us AS asked_us, end_us AS answered_us, unnest(rules.seconds_of(start_us, end_us)) AS second
-    FROM rules.requests
-    WHERE kind = 'request'
-), work AS (
-    SELECT recording_id, run, second, sum(busy_us) / count(DISTINCT gpu_uuid) AS busy_us,
-           sum(busy_us) FILTER (is_asked) / sum(busy_us) AS asked_share
-    FROM (
-        SELECT recording_id, run, second, gpu_uuid, any_value(busy_us) AS busy_us,
-               bool_or(asked_us < end_us AND answered_us > start_us) AS is_asked
-        FROM rules.port_work LEFT JOIN seconds_asked USING (recording_id, run, second)
-        GROUP BY recording_id, run, second, gpu_uuid, start_us
-    )
-    GROUP BY recording_id, run, second
-), prompts AS (
-    SELECT recording_id, run, second,
-           coalesce(asked_share >= 0.5 AND sum(open_us) OVER around >= sum(busy_us) OVER around / 2, false) AS is_prompted
-    FROM work LEFT JOIN rules.demand USING (recording_id, run, second) JOIN listening USING (recording_id, run)
-    WHERE second >= start_us // 1000000
-    WINDOW around AS (PARTITION BY recording_id, run ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING)
 ), trainers AS (
     SELECT recording_id, run
-    FROM (SELECT *, max(is_prompted) OVER (PARTITION BY recording_id, run ORDER BY second) AS has_served FROM prompts)
+    FROM (
+        SELECT *, max(is_prompted) OVER (PARTITION BY recording_id, run ORDER BY second) AS has_served
+        FROM rules.prompts JOIN listening USING (recording_id, run)
+        WHERE second >= start_us // 1000000
+    )
     GROUP BY ALL
     -- A long warm-up is forgiven once requests account for the work that follows it.
-    HAVING count_if(NOT is_prompted) >= 3
-       AND (count_if(is_prompted) < 3 OR 4 * count_if(has_served AND NOT is_prompted) > count_if(is_prompted))
+    HAVING count_if(is_unprompted) >= 3
+       AND (count_if(is_prompted) < 3 OR 4 * count_if(has_served AND is_unprompted) > count_if(is_prompted))
 ), startup AS (
     SELECT recording_id, run, max(at_us) AS ready_us
     FROM (
-        SELECT recording_id, run, end_us AS at_us, false AS needs_no_request FROM rules.port_work
+        SELECT recording_id, run, end_us AS at_us, false AS needs_no_request
+        FROM rules.port_work SEMI JOIN (FROM rules.prompts WHERE is_unprompted) USING (recording_id, run, second)
         UNION ALL
         SELECT recording_id, run, (second + 1) * 1000000, false
         FROM rules.growth JOIN rules.ranks USING (recording_id, process)
@@ -78,6 +66,6 @@ WITH asked AS (
     HAVING sum(rules.overlap_us(from_us, to_us, start_us, end_us)) > least((end_us - start_us) / 5, 10000000)
 )
 SELECT recording_id, run, port, is_declared, start_us, end_us,
-       resting.run IS NULL AS spins,
-       if(is_declared OR first_us IS NOT NULL, 'high', 'medium')::rules.confidence AS confidence
+       resting.run IS NULL AS spins, is_declared OR first_us IS NOT NULL AS is_proven,
+       if(is_proven, 'high', 'medium')::rules.confidence AS confidence
 FROM ready LEFT JOIN resting USING (recording_id, run);

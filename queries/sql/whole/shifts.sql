@@ -4,13 +4,10 @@
 -- in this second or the next two, the one seen most overall counts. A sign counts only while a GPU
 -- works, so a thread that merely watches the GPU does not take over during a stall.
 CREATE TABLE rules.shifts AS
-WITH working AS (
-    SELECT DISTINCT recording_id, unnest(rules.seconds_of(epoch_us(ts), epoch_us(end_ts))) AS second
-    FROM evidence.gpu_samples
-    WHERE busy_percent > 0
-), signs AS (
+WITH signs AS (
     SELECT recording_id, process, second, thread, sum(in_cuda) OVER (PARTITION BY recording_id, thread) AS score
-    FROM rules.cuda_signs SEMI JOIN working USING (recording_id, second)
+    FROM rules.cuda_signs SEMI JOIN rules.working_seconds USING (recording_id, second)
+    ANTI JOIN (FROM rules.feeders WHERE only_launches) USING (recording_id, process)
     WHERE in_cuda > 0
 )
 SELECT DISTINCT recording_id, process, second,

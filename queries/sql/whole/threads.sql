@@ -1,6 +1,6 @@
 -- One row per recording and thread: its latest description, and the part of its life that was recorded.
 CREATE TABLE rules.threads AS
-SELECT recording_id, thread, process, name,
+SELECT recording_id, thread, process, name, has_called_cuda,
        -- The names that Gloo, NCCL and PyTorch's store give the threads that talk to other ranks.
        regexp_matches(name, '^(pt_)?(gloo|nccl|tcpstore)', 'i') AS is_collective,
        greatest(epoch_us(started_at), recorded.start_us) AS start_us,

@@ -1,0 +1,43 @@
+//! Finds the threads that have called `libcuda`, by the return addresses left on their stacks.
+//!
+//! A thread that only launches kernels spends too little time there to be sampled.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// A call from Python or C++ goes this much deeper than the place where a thread usually is.
+const DEPTH_BYTES: u64 = 16 << 10;
+const PAGE_BYTES: u64 = 4096;
+
+pub fn has_called(pid: i32, stack_pointer: u64, [start, length]: [u64; 2]) -> bool {
+    let Ok(memory) = File::open(format!("/proc/{pid}/mem")) else { return false };
+    let mut page = [0; PAGE_BYTES as usize];
+    let top = stack_pointer & !(PAGE_BYTES - 1);
+    // Downwards, up to the guard page.
+    let pages =
+        (0..=DEPTH_BYTES / PAGE_BYTES).map_while(|index| top.checked_sub(index * PAGE_BYTES));
+    let mut found = pages.map_while(|address| {
+        memory.read_exact_at(&mut page, address).ok()?;
+        let mut words = page.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        Some(words.any(|word| word.wrapping_sub(start) < length))
+    });
+    found.any(|is_found| is_found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_below_the_stack_pointer_is_found_and_one_too_deep_is_not() {
+        let mut stack = vec![0_u64; 8192];
+        let (code, pid) = ([0x7123_0000_0000, 0x1000], std::process::id() as i32);
+        let pointer = (&raw const stack[8000]).addr() as u64;
+        stack[100] = code[0] + 8;
+        std::hint::black_box(&stack);
+        assert!(!has_called(pid, pointer, code));
+        stack[7000] = code[0] + 8;
+        std::hint::black_box(&stack);
+        assert!(has_called(pid, pointer, code));
+    }
+}
