@@ -12,7 +12,8 @@ def about(value):
 
 
 def address(server):
-    return "127.0.0.1", int(os.environ[server])
+    host, port = os.environ[server].split(":")
+    return host, int(port)
 
 
 def request(seconds):

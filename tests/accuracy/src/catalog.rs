@@ -34,10 +34,11 @@ fn loaders() -> Vec<Scenario> {
 }
 
 fn loops() -> Vec<Scenario> {
+    let asyncio = |name, command| python(name, command).with(TwinDecoy);
     vec![
-        python("asyncio-network", "event_loop.py network"),
-        python("asyncio-sleep", "event_loop.py sleep"),
-        python("asyncio-executor-disk", "event_loop.py disk").with(Dataset),
+        asyncio("asyncio-network", "event_loop.py network"),
+        asyncio("asyncio-sleep", "event_loop.py sleep"),
+        asyncio("asyncio-executor-disk", "event_loop.py disk").with(Dataset),
         python("thread-network", "trainer.py producer network"),
         python("thread-cpu", "trainer.py producer digest"),
         native("native-network", "network"),
@@ -45,7 +46,7 @@ fn loops() -> Vec<Scenario> {
         python("trainer-with-metrics", "trainer.py with_metrics network").with(Scraper),
         python("half-network-half-cpu", "trainer.py serial network+cpu"),
         python("half-disk-half-sleep", "trainer.py serial disk+sleep").with(Dataset),
-        python("network-then-cpu", "trainer.py changing network cpu"),
+        Scenario { periods: 2, ..python("network-then-cpu", "trainer.py changing network cpu") },
         Scenario { endless: true, ..python("endless-wait", "trainer.py hanging") },
     ]
 }
@@ -96,7 +97,8 @@ fn serving() -> Vec<Scenario> {
         ..Scenario::new(name, program)
     };
     let server = |name, command| endless(name, Python(command), &["zmq"]);
-    let client = |pause_ms| Outside::Client { pause_ms };
+    let client = |pause_ms| Outside::Client { path: "/generate", pause_ms };
+    let retriever = Outside::Client { path: "/retrieve", pause_ms: 1_900 };
     vec![
         server("server-no-traffic", "server.py"),
         server("server-scrapes", "server.py").with(Scraper),
@@ -106,6 +108,9 @@ fn serving() -> Vec<Scenario> {
         server("server-slow-upstream", "server.py upstream").with(client(5)).with(Scraper),
         server("server-tokenizing", "server.py tokenize").with(client(5)),
         server("server-streaming", "server.py stream").with(client(430)).with(Scraper),
+        server("server-headers-first", "server.py stream long-prompt").with(client(730)),
+        server("server-headers-then-upstream", "server.py stream upstream").with(client(5)),
+        server("server-concurrent", "server.py").with(retriever).with(client(430)),
         server("server-spinning-worker", "server.py spin").with(client(730)).with(Scraper),
         endless("notebook", Program::Notebook, &["ipykernel", "jupyter_client"]),
         endless("repl", Program::Repl, &[]),

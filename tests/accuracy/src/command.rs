@@ -125,7 +125,8 @@ fn choose(flags: &Flags) -> Result<Vec<Case>> {
         flags.only.is_empty() || flags.only.iter().any(|part| scenario.name.contains(part))
     });
     let cases = chosen.iter().flat_map(|scenario| {
-        let modes = modes.iter().filter(|&&mode| mode != Mode::Probes || scenario.overlapped);
+        let has_probes = scenario.overlapped || flags.mode.contains(&Mode::Probes);
+        let modes = modes.iter().filter(move |&&mode| mode != Mode::Probes || has_probes);
         modes.map(|&mode| Case { scenario: scenario.clone(), mode })
     });
     Ok(cases.collect())

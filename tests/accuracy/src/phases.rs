@@ -135,7 +135,30 @@ impl Window {
         utc_us() < self.0.end + COOL_DOWN_US
     }
 
+    /// Nearly equal runs of whole seconds. There are fewer than `count` if it has fewer seconds.
+    pub fn periods(&self, count: u32) -> Vec<Range<i64>> {
+        let (seconds, count) = ((self.0.end - self.0.start) / SECOND_US, i64::from(count));
+        let edge = |index| self.0.start + seconds * index / count * SECOND_US;
+        let periods = (0..count).map(|index| edge(index)..edge(index + 1));
+        periods.filter(|period| !period.is_empty()).collect()
+    }
+
     fn path(logs: &Path, gpu: u32) -> PathBuf {
         logs.join(format!("gpu{gpu}.window"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_are_whole_seconds_and_never_empty() {
+        let halves = |end| {
+            let periods = Window(5 * SECOND_US..end * SECOND_US).periods(2);
+            periods.iter().map(|period| (period.start, period.end)).collect::<Vec<_>>()
+        };
+        assert_eq!(halves(8), [(5_000_000, 6_000_000), (6_000_000, 8_000_000)]);
+        assert_eq!(halves(6), [(5_000_000, 6_000_000)]);
     }
 }

@@ -17,7 +17,7 @@ use crate::process::drop_capabilities;
 pub enum Mode {
     /// As root
     Ebpf,
-    /// As root, with --cuda-probes; for overlapped scenarios only
+    /// As root, with --cuda-probes; unless asked for, only for overlapped scenarios
     Probes,
     /// Without privilege
     Proc,

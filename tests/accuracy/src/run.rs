@@ -75,15 +75,17 @@ impl Harness {
         let logs = Logs::read(stage.logs.path(), scenario.has_quota)?;
         let mut truths = Vec::new();
         for gpu in 0..scenario.gpus {
-            let Window(window_us) = Window::read(stage.logs.path(), gpu).context("no window")?;
+            let window = Window::read(stage.logs.path(), gpu).context("no window")?;
             let busy = stage.simulator.busy_intervals(gpu)?;
-            let (causes, unexplained_s) = logs.cross(gpu, &window_us, &busy)?;
-            let gpu_uuid = stage.simulator.gpu_uuid(gpu);
-            let plain = match mode {
-                Mode::Ebpf => self.product.plain(&folder.join(DATA), &gpu_uuid, &window_us)?,
-                _ => Default::default(),
-            };
-            truths.push(Truth { gpu_uuid, window_us, causes, unexplained_s, plain });
+            for window_us in window.periods(scenario.periods) {
+                let (causes, unexplained_s) = logs.cross(gpu, &window_us, &busy)?;
+                let gpu_uuid = stage.simulator.gpu_uuid(gpu);
+                let plain = match mode {
+                    Mode::Ebpf => self.product.plain(&folder.join(DATA), &gpu_uuid, &window_us)?,
+                    _ => Default::default(),
+                };
+                truths.push(Truth { gpu_uuid, window_us, causes, unexplained_s, plain });
+            }
         }
         Ok(fs::write(folder.join(TRUTH), serde_json::to_vec_pretty(&truths)?)?)
     }
@@ -95,7 +97,7 @@ impl Harness {
         stage: &mut Stage,
     ) -> Result<()> {
         let (python, scratch) = (&stage.python, stage.scratch.path());
-        command.env("CUDA", stage.simulator.cuda_path()).envs(stage.world.ports());
+        command.env("CUDA", stage.simulator.cuda_path()).envs(stage.world.addresses());
         command.env("SCRATCH", scratch).env("LOGS", stage.logs.path());
         command.env("SECONDS_TO_RUN", self.seconds.to_string());
         command.env("COPY_US_PER_GIB", COPY_US_PER_GIB.to_string());

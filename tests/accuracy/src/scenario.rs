@@ -27,6 +27,8 @@ pub struct Scenario {
     /// Each has its own `whyidle record`, and starts on the GPU of its index.
     pub(crate) programs: Vec<Program>,
     pub(crate) gpus: u32,
+    /// The window is cut into this many periods, which are scored apart.
+    pub(crate) periods: u32,
     pub(crate) outside: Vec<Outside>,
     pub(crate) modules: &'static [&'static str],
     /// It runs until it gets SIGTERM.
@@ -42,6 +44,7 @@ impl Scenario {
             overlapped: false,
             programs: vec![program],
             gpus: 1,
+            periods: 1,
             outside: Vec::new(),
             modules: &[],
             endless: false,

@@ -15,6 +15,7 @@ const NEAR_TIE: f64 = 0.10;
 
 /// One recording of one scenario.
 pub struct Outcome {
+    /// One for each GPU and period, in that order.
     pub(crate) gpus: Vec<GpuOutcome>,
 }
 
@@ -55,7 +56,8 @@ impl Outcome {
         self.score_of(|gpu| &gpu.truth.plain)
     }
 
-    /// Whether every GPU's largest reported cause is its true one, leaving `ignored` out of both.
+    /// Whether the largest reported cause is the true one for every GPU and period, leaving
+    /// `ignored` out of both.
     pub fn ranks_true_cause_first(&self, ignored: &[&str]) -> bool {
         self.gpus.iter().all(|gpu| {
             let truth = gpu.truth.causes.without(ignored).scaled_to(1.0);
@@ -77,7 +79,7 @@ impl Outcome {
         Ok(())
     }
 
-    /// Each GPU's largest true cause, other than `ignored`.
+    /// The largest true cause of each GPU and period, other than `ignored`.
     pub fn true_causes(&self, ignored: &[&str]) -> Vec<String> {
         let mixes = self.gpus.iter().map(|gpu| gpu.truth.causes.without(ignored));
         mixes.map(|mix| mix.top().unwrap_or("none").to_owned()).collect()
@@ -85,11 +87,18 @@ impl Outcome {
 
     /// The true and the reported shares, a line for each.
     pub fn details(&self) -> String {
-        let lines = self.gpus.iter().enumerate().map(|(index, gpu)| {
+        let gpus = self.gpus.chunk_by(|a, b| a.truth.gpu_uuid == b.truth.gpu_uuid);
+        let named = gpus.enumerate().flat_map(|(index, periods)| {
+            periods.iter().zip(1..).map(move |(gpu, period)| match periods.len() {
+                1 => (format!("GPU {index}"), gpu),
+                _ => (format!("GPU {index} period {period}"), gpu),
+            })
+        });
+        let lines = named.map(|(name, gpu)| {
             let Truth { causes, unexplained_s, .. } = &gpu.truth;
             format!(
-                "  GPU {index} true, {:.2} s and {unexplained_s:.2} s unexplained: {causes}\n  \
-                 GPU {index} reported, {:.2} s from {}: {}\n",
+                "  {name} true, {:.2} s and {unexplained_s:.2} s unexplained: {causes}\n  \
+                 {name} reported, {:.2} s from {}: {}\n",
                 causes.total(),
                 gpu.reported.total(),
                 gpu.sources.top().unwrap_or("nothing"),
@@ -163,6 +172,33 @@ mod tests {
             outcome(&[(&[("cpu", 6.0)], &[("cpu", 1.0), ("gil", 1.0)]), (&[("gil", 2.0)], &[])]);
         assert_eq!(outcome.score(), 3.0 / 8.0);
         assert!(!outcome.ranks_true_cause_first(&[]));
+    }
+
+    #[test]
+    fn a_cause_in_the_wrong_period_scores_nothing() {
+        let score = |reported: [&str; 2]| {
+            let seconds = [0, 1].map(|index| Second {
+                ts_us: index as i64,
+                gpu_uuid: String::new(),
+                cause: reported[index].into(),
+                confidence: None,
+                source: None,
+                gpu_seconds: 1.0,
+            });
+            let period = |(window_us, cause)| {
+                let truth = Truth {
+                    gpu_uuid: String::new(),
+                    window_us,
+                    causes: Mix::from_iter([(cause, 1.0)]),
+                    unexplained_s: 0.0,
+                    plain: Mix::default(),
+                };
+                GpuOutcome::new(truth, &seconds)
+            };
+            Outcome { gpus: [(0..1, "network"), (1..2, "cpu")].map(period).into() }.score()
+        };
+        assert_eq!(score(["network", "cpu"]), 1.0);
+        assert_eq!(score(["cpu", "network"]), 0.0);
     }
 
     #[test]

@@ -14,10 +14,11 @@ use crate::phases::{self, Phase, SECOND_US};
 const UNEXPLAINED: &str = "unexplained";
 const MAX_UNEXPLAINED_SHARE: f64 = 0.03;
 
-/// What is known of one GPU without the product's rules.
+/// What is known of one GPU in one period, without the product's rules.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Truth {
     pub gpu_uuid: String,
+    /// The period, which is the whole window in most scenarios.
     pub window_us: Range<i64>,
     /// Idle seconds by cause.
     pub causes: Mix,

@@ -6,6 +6,7 @@ mod network;
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -22,6 +23,7 @@ use network::SlowServer;
 
 const DATASET_BYTES: usize = 64 << 20;
 const NEIGHBOURS_PER_CORE: usize = 3;
+const SECOND_LOOPBACK: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 #[derive(Clone, Copy)]
 pub enum Outside {
@@ -38,7 +40,9 @@ pub enum Outside {
     /// Gets `/metrics` from the program's port.
     Scraper,
     /// Sends the program one request at a time, and pauses after each answer.
-    Client { pause_ms: u64 },
+    Client { path: &'static str, pause_ms: u64 },
+    /// The decoys' server has the upstream's port number, on another address.
+    TwinDecoy,
 }
 
 /// Dropping it stops everything that it started.
@@ -53,8 +57,8 @@ pub struct World {
 impl World {
     pub fn start(parts: &[Outside], scratch: &Path, logs: &Path) -> Result<World> {
         let mut world = World {
-            upstream: SlowServer::start()?,
-            decoy: SlowServer::start()?,
+            upstream: SlowServer::start(Ipv4Addr::LOCALHOST, 0)?,
+            decoy: SlowServer::start(Ipv4Addr::LOCALHOST, 0)?,
             mount: None,
             processes: Vec::new(),
             stopped: Arc::default(),
@@ -64,8 +68,8 @@ impl World {
     }
 
     /// The environment that tells a program where the servers are.
-    pub fn ports(&self) -> [(&'static str, String); 2] {
-        [("UPSTREAM", self.upstream.port.to_string()), ("DECOY", self.decoy.port.to_string())]
+    pub fn addresses(&self) -> [(&'static str, String); 2] {
+        [("UPSTREAM", self.upstream.address.to_string()), ("DECOY", self.decoy.address.to_string())]
     }
 
     pub fn run(&mut self, command: &mut Command) -> Result<()> {
@@ -124,12 +128,15 @@ impl World {
                 pause(470);
                 network::scrape(&port_file)
             }),
-            Outside::Client { pause_ms } => {
+            Outside::Client { path, pause_ms } => {
                 let mut connection = None;
                 self.repeat(move || {
                     pause(pause_ms);
-                    network::generate(&port_file, &mut connection)
+                    network::post(&port_file, path, &mut connection)
                 });
+            }
+            Outside::TwinDecoy => {
+                self.decoy = SlowServer::start(SECOND_LOOPBACK, self.upstream.address.port())?;
             }
         }
         Ok(())

@@ -2,27 +2,27 @@
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::thread;
 
 /// Reads lines that hold a delay in milliseconds, and answers each with a byte after that delay.
 pub struct SlowServer {
-    pub port: u16,
+    pub address: SocketAddr,
     listener: TcpListener,
 }
 
 impl SlowServer {
-    pub fn start() -> io::Result<SlowServer> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    pub fn start(host: Ipv4Addr, port: u16) -> io::Result<SlowServer> {
+        let listener = TcpListener::bind((host, port))?;
         let accepting = listener.try_clone()?;
         thread::spawn(move || {
             while let Ok((client, _)) = accepting.accept() {
                 thread::spawn(move || answer(&client));
             }
         });
-        Ok(SlowServer { port: listener.local_addr()?.port(), listener })
+        Ok(SlowServer { address: listener.local_addr()?, listener })
     }
 }
 
@@ -54,12 +54,12 @@ pub fn scrape(port_file: &Path) -> io::Result<()> {
 }
 
 /// Makes one request on a connection that is kept open, and reads the chunked answer.
-pub fn generate(port_file: &Path, connection: &mut Option<TcpStream>) -> io::Result<()> {
+pub fn post(port_file: &Path, path: &str, connection: &mut Option<TcpStream>) -> io::Result<()> {
     if connection.is_none() {
         *connection = connect(port_file)?;
     }
     let Some(server) = connection else { return Ok(()) };
-    server.write_all(b"POST /generate HTTP/1.1\r\nContent-Length: 0\r\n\r\n")?;
+    server.write_all(format!("POST {path} HTTP/1.1\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
     let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
     while !answer.ends_with(b"\r\n0\r\n\r\n") {
         match server.read(&mut buffer)? {

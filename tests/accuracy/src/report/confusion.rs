@@ -8,8 +8,8 @@ use crate::mix::Mix;
 /// Less would print as 0.0.
 const LEAST_SHOWN_S: f64 = 0.05;
 
-/// Matched time is on the diagonal. Each GPU's other time is spread over the causes that were
-/// reported in excess, pro rata.
+/// Matched time is on the diagonal. The other time of each GPU and period is spread over the
+/// causes that were reported in excess, pro rata.
 pub fn print(rows: &[Row]) {
     let mut matrix = BTreeMap::<String, Mix>::new();
     for gpu in rows.iter().filter_map(Row::scored).flat_map(|outcome| &outcome.gpus) {

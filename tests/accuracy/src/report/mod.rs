@@ -28,7 +28,7 @@ impl Row {
 pub fn print(rows: &[Row]) -> bool {
     println!("The GPU is simulated. The programs and the kernel are real.\n");
     print_scenarios(rows);
-    print_overlapped(rows);
+    print_probes(rows);
     let all_met = targets::print(rows);
     confusion::print(rows);
     all_met
@@ -60,17 +60,18 @@ fn print_scenarios(rows: &[Row]) {
     table(&head, cells.collect());
 }
 
-fn print_overlapped(rows: &[Row]) {
-    let cells = rows.iter().filter(|row| row.scenario.overlapped).map(|row| {
+fn print_probes(rows: &[Row]) {
+    let is_shown = |row: &&Row| row.scenario.overlapped || row.outcome(Mode::Probes).is_some();
+    let cells = rows.iter().filter(is_shown).map(|row| {
         let without = row.outcome(Mode::Ebpf);
         vec![
             row.scenario.name.to_owned(),
-            percent(row.scored().map(Outcome::score)),
+            percent(row.outcome(Mode::Probes).map(Outcome::score)),
             percent(without.map(Outcome::score)),
             without.map_or(ABSENT.into(), Outcome::confidence),
         ]
     });
-    let head = ["Overlapped scenario", "With `--cuda-probes`", "Without", "Confidence without"];
+    let head = ["Scenario", "With `--cuda-probes`", "Without", "Confidence without"];
     table(&head, cells.collect());
 }
 

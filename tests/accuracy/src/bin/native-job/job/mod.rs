@@ -9,7 +9,7 @@ mod uring;
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -102,7 +102,7 @@ fn map_flag() -> Result<&'static AtomicU8> {
 }
 
 fn connect(server: &str) -> Result<TcpStream> {
-    Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, setting::<u16>(server)?))?)
+    Ok(TcpStream::connect(setting::<SocketAddr>(server)?)?)
 }
 
 fn ask(server: &mut TcpStream, delay_ms: u64) -> Result<()> {
