@@ -244,7 +244,7 @@ tables! {
         waker: Option<i64>,
         /// The time.
         duration_us: i32,
-        /// How many such waits ended in this second. Kept only where there is a `token`.
+        /// How many such waits ended in this second. Kept only for a futex, or where there is a `token`.
         waits: Option<i32>,
         /// For a file: `read`, `write`, `sync`, `lookup` or `fault`. For a wait in epoll, whose
         /// state is that of the descriptor that it stands for: `event_loop`.

@@ -24,7 +24,8 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
     let (tid, born_ns) = (child.tid(), now_ns());
     let id = Thread::id_of(tid, born_ns);
     let new_process = parent_process == 0 || tid == child.word(at!(task_pid));
-    let Some(thread) = THREADS.insert(tid, &BLANK, 0).ok().and_then(|()| traced(tid)) else {
+    let blank = &BLANK;
+    let Some(thread) = THREADS.insert(tid, blank, 0).ok().and_then(|()| traced(tid)) else {
         count_loss(loss::THREADS);
         return 0;
     };

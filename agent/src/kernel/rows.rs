@@ -56,7 +56,7 @@ impl<'a> Rows<'a> {
                 cuda_call,
             });
         } else if duration_us > 0 {
-            let waits = token.map(|_| count);
+            let waits = (token.is_some() || key.activity.state == State::FUTEX).then_some(count);
             let sum = ThreadSum {
                 ts,
                 thread,

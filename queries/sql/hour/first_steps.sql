@@ -10,7 +10,8 @@ WITH serving AS (
     SELECT question, port, peer, confidence AS certainty,
            spins, is_proven,
            -- Work with no request in sight was asked for unseen, as by the second of two on one connection.
-           sum(busy_us) OVER around > 2 * coalesce(sum(open_us) OVER around, 0) + 100000 AS is_unprompted,
+           sum(if(second * 1000000 >= start_us, busy_us, 0)) OVER around
+               > 2 * coalesce(sum(open_us) OVER around, 0) + 100000 AS is_unprompted,
            coalesce(call_us, 0) AS call_us,
            greatest(rules.part_in(second, start_us, end_us) - coalesce(open_us, 0), 0) AS quiet_us
     FROM (SELECT *, owner AS run FROM rules.questions)

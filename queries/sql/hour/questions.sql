@@ -24,7 +24,8 @@ WITH idle AS (
            unnest([1, 2, 3]) AS preference,
            -- Nothing ties a thread to one GPU of several; and a feeder that left no sign is a guess.
            CASE WHEN gpus > 1 AND cuda_threads > 1 THEN 'low'
-                WHEN score = 0 AND NOT only_launches AND threads > 1 THEN 'medium' END AS doubt
+                WHEN score = 0 AND NOT only_launches AND threads > 1
+                     THEN if(work > 0 AND NOT is_sampled, 'low', 'medium') END AS doubt
     FROM holders
     JOIN rules.feeders ON feeders.recording_id = tracer_id AND feeders.process = traced_process
     ASOF LEFT JOIN rules.shifts AS next

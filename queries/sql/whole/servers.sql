@@ -8,9 +8,10 @@ CREATE TABLE rules.servers AS
 WITH asked AS (
     -- A scrape can meet GPU work or a wake-up by chance. A first request accounts for work, or is long.
     SELECT recording_id, run, resource, sum(end_us - start_us) AS open_us,
-           min(start_us) FILTER (is_prompted OR end_us - start_us > 200000) AS first_us
+           min(start_us) FILTER (is_prompted OR role = 'demand' OR end_us - start_us > 200000) AS first_us
     FROM (SELECT *, (end_us - 1) // 1000000 AS second FROM rules.requests)
     LEFT JOIN rules.prompts USING (recording_id, run, second)
+    LEFT JOIN rules.roles USING (resource)
     WHERE kind = 'request'
     GROUP BY ALL
 ), listening AS MATERIALIZED (

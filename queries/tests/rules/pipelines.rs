@@ -36,6 +36,14 @@ fn a_hang_goes_to_the_worker_that_is_stuck_and_not_to_the_last_that_delivered() 
 }
 
 #[test]
+fn a_pipe_that_never_delivered_is_guessed_to_come_from_a_child() {
+    let mut scene = Scene::job(1, 0);
+    scene.always(FEEDER, &[ThreadSum { token: Some(7), ended_by: None, ..spent("pipe", 1000) }]);
+    scene.process(2, true).always(2, &[spent("outbound_socket", 1000)]);
+    assert_close(&scene.idle_by("cause || ' ' || confidence"), &[("network low", 1.0)]);
+}
+
+#[test]
 fn an_early_rank_waits_for_its_peer_and_the_late_one_has_its_own_cause() {
     let mut scene = Scene::job(1, 0);
     scene.gpu("GPU-1").sample("GPU-1", 0..1000, Some(0)).process(2, true).poll(

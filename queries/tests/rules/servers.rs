@@ -1,6 +1,6 @@
 //! The server rule, its gate, and `--treat`.
 
-use whyidle_pipeline::tables::{Thread, ThreadSum};
+use whyidle_pipeline::tables::{CpuSample, Thread, ThreadSpan, ThreadSum};
 
 use crate::scene::{FEEDER, GPU, Scene, Stored, assert_close, spent, waited_for, waited_on};
 
@@ -131,6 +131,70 @@ fn with_no_traffic_a_spin_is_no_demand_but_loading_is_not() {
     loading.during(0, FEEDER, &[spent("file", 1000)]).during(1, FEEDER, &[spent("running", 1000)]);
     (2..SECONDS).for_each(|second| _ = loading.during(second, FEEDER, &[tick(1000)]));
     assert_close(&loading.idle(), &[("storage", 1.0), ("cpu", 1.0), ("no_demand", 4.0)]);
+}
+
+#[test]
+fn with_no_request_ever_a_producer_that_is_blocked_in_a_call_shows_a_stuck_trainer() {
+    let call = waited_on("outbound_socket", "10.0.0.5:443", 1000);
+    for (producer, expected) in
+        [(call.clone(), "network"), (in_loop(call), "no_demand"), (tick(1000), "no_demand")]
+    {
+        let mut scene = Scene::job(SECONDS, 0);
+        scene
+            .process(FRONT, true)
+            .socket(FRONT, "listen", PORT, 0..6000)
+            .always(FRONT, &[producer]);
+        let (ts, end_ts, state) = (scene.at(0), scene.at(6000), "pipe".into());
+        let (ended_by, waker) = (Some("thread".into()), Some(FRONT));
+        scene.add(ThreadSpan {
+            ts,
+            end_ts,
+            thread: FEEDER,
+            state,
+            ended_by,
+            waker,
+            ..ThreadSpan::default()
+        });
+        assert_close(&scene.idle(), &[(expected, 6.0)]);
+    }
+}
+
+#[test]
+fn a_thread_for_each_request_is_one_feeder() {
+    let mut scene = Scene::held(SECONDS);
+    for at in (0..SECONDS * 1000).step_by(200) {
+        scene.sample(GPU, at..at + 200, Some(if at % 1000 == 400 { 100 } else { 0 }));
+    }
+    scene
+        .socket(FEEDER, "listen", PORT, 0..6000)
+        .always(FEEDER, &[waited_on("inbound_socket", PORT, 1000)]);
+    for second in 0..SECONDS {
+        let (thread, at) = (10 + second, second * 1000);
+        let (ts, ended_at) = (scene.at(at), Some(scene.at(at + 600)));
+        scene.add(Thread {
+            ts,
+            thread,
+            process: FEEDER,
+            started_at: ts,
+            ended_at,
+            ..Thread::default()
+        });
+        scene.add(CpuSample {
+            ts,
+            thread,
+            state: "running".into(),
+            in_cuda: true,
+            samples: 10,
+            ..CpuSample::default()
+        });
+        scene.during(second, thread, &[spent("file", 400), spent("running", 200)]).socket(
+            thread,
+            "request",
+            PORT,
+            at..at + 600,
+        );
+    }
+    assert_close(&scene.idle(), &[("storage", 2.4), ("no_demand", 2.4)]);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Finding the feeder, subtracting busy time, and following wakers.
 
-use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
+use whyidle_pipeline::tables::{CpuSample, GpuProcessSample, Thread, ThreadSpan, ThreadSum};
 
-use crate::scene::{FEEDER, Scene, assert_close, spent, waited_for};
+use crate::scene::{FEEDER, GPU, Scene, assert_close, spent, waited_for};
 
 #[test]
 fn busy_time_absorbs_the_spin_and_decoys_count_for_nothing() {
@@ -57,6 +57,33 @@ fn the_feeder_is_the_thread_inside_cuda() {
         .always(2, &[spent("running", 500), spent("file", 500)])
         .cpu_samples(2, "running", true, 24);
     assert_close(&scene.idle(), &[("storage", 0.5)]);
+}
+
+#[test]
+fn a_thread_that_only_launches_is_known_by_its_stack_and_without_that_the_answer_is_doubted() {
+    for (has_called_cuda, expected) in [(Some(true), "network high"), (None, "sleep low")] {
+        let mut scene = Scene::job(4, 1);
+        let ts = scene.at(0);
+        scene.add(Thread {
+            ts,
+            thread: 2,
+            process: FEEDER,
+            started_at: ts,
+            has_called_cuda,
+            ..Thread::default()
+        });
+        scene.add(GpuProcessSample {
+            ts: scene.at(1000),
+            gpu_uuid: GPU.into(),
+            process: FEEDER,
+            busy_percent: 1,
+            ..GpuProcessSample::default()
+        });
+        scene
+            .always(FEEDER, &[spent("timer", 1000)])
+            .always(2, &[spent("running", 10), spent("outbound_socket", 990)]);
+        assert_close(&scene.idle_by("cause || ' ' || confidence"), &[(expected, 3.96)]);
+    }
 }
 
 #[test]
