@@ -7,8 +7,7 @@
 -- followed all the same, and `verdicts` judges where they lead.
 CREATE OR REPLACE TABLE rules.first_steps AS
 WITH serving AS (
-    SELECT question, port, peer, confidence AS certainty,
-           spins, is_proven,
+    SELECT question, port, peer, confidence AS certainty, spins, is_proven,
            -- Work with no request in sight was asked for unseen, as by the second of two on one connection.
            sum(if(second * 1000000 >= start_us, busy_us, 0)) OVER around
                > 2 * coalesce(sum(open_us) OVER around, 0) + 100000 AS is_unprompted,

@@ -65,6 +65,9 @@ WITH asked AS (
     WHERE state NOT IN ('running', 'runnable', 'throttled', 'gil')
     GROUP BY recording_id, run, start_us, end_us
     HAVING sum(rules.overlap_us(from_us, to_us, start_us, end_us)) > least((end_us - start_us) / 5, 10000000)
+    UNION
+    -- Nor does a crew, which is off duty instead.
+    SELECT recording_id, run FROM rules.feeders JOIN rules.ranks USING (recording_id, process) WHERE thread < 0
 )
 SELECT recording_id, run, port, is_declared, start_us, end_us,
        resting.run IS NULL AS spins, is_declared OR first_us IS NOT NULL AS is_proven,

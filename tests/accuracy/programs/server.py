@@ -7,6 +7,7 @@ to `/retrieve` first waits seconds for the upstream. The engine takes one reques
 import asyncio
 import collections
 import contextlib
+import math
 import os
 import subprocess
 import sys
@@ -81,7 +82,10 @@ class Front:
         if path == b"/retrieve" or "upstream" in OPTIONS:
             with self.demand.doing("network"):
                 await remote.call_async("UPSTREAM", 4 if path == b"/retrieve" else 0.15)
-        work.cpu(TOKENIZE_S)
+        # In slices, since a phase that the end of the run cuts short has no CPU time in the log.
+        slices = math.ceil(TOKENIZE_S / 0.05)
+        for _ in range(slices):
+            work.cpu(TOKENIZE_S / slices)
         with self.demand.doing("rest"):
             async with self.engine:
                 await self.requests.send(b"40" if "stream" in OPTIONS else b"5")
