@@ -12,7 +12,7 @@ use crate::bench::{Bench, clean, is_root, number, succeed, workload};
 fn pyarrow_reads_every_file() {
     let Some(python) = python_with(&["pyarrow"]).filter(|_| is_root()) else { return };
     let (bench, host) = (Bench::new(), "a/b c=d%");
-    bench.record_shape(&python, &["--label", "a=b", "--host", host], &["blocking", "cpu"], "4");
+    bench.record_shape(&python, &["--label", "a=b", "--host", host], &["listening", "cpu"], "4");
     let read = succeed(clean(python).arg(workload("read_parquet.py")).arg(&bench.data).arg(host));
     let counts: Value = serde_json::from_slice(&read.stdout).unwrap();
     for table in whyidle_pipeline::tables::ALL.iter().filter(|table| table.name != "events") {

@@ -8,6 +8,7 @@ import mmap
 import multiprocessing
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -35,6 +36,11 @@ def blocking(work):
     feeder = threading.Thread(target=feed)
     feeder.start()
     feeder.join()
+
+
+def listening(work):
+    with socket.create_server(("127.0.0.1", 0)):
+        blocking(work)
 
 
 def pools(work):
