@@ -17,8 +17,10 @@ const ATTEMPTS: usize = 2;
 /// A busy machine adds this to any scenario.
 const NOISE: &str = "cpu_contention";
 
-/// Cargo builds only this package's binaries for its tests.
-static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| {
+/// Cargo builds only this package's binaries for its tests. `None` where the tests were built by
+/// another user, whose Cargo is out of reach.
+static NATIVE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    Command::new(env!("CARGO")).arg("--version").output().ok()?;
     let mut build = Command::new(env!("CARGO"));
     build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--message-format=json"]);
     build.args(["--package", "whyidle-accuracy", "--bin", "native-job"]);
@@ -26,7 +28,9 @@ static NATIVE: LazyLock<PathBuf> = LazyLock::new(|| {
         let message: Value = serde_json::from_str(line).ok()?;
         message["executable"].as_str().map(PathBuf::from)
     };
-    stdout(&succeed(&mut build)).lines().find_map(executable).expect("no native-job was built")
+    Some(
+        stdout(&succeed(&mut build)).lines().find_map(executable).expect("no native-job was built"),
+    )
 });
 
 /// `planted` is the true top cause of the first GPU.
@@ -39,9 +43,10 @@ fn check(name: &str, mode: Mode, planted: &str) {
     if let Some(why) = scenario.obstacle() {
         return skip(&why);
     }
+    let Some(native) = NATIVE.clone() else { return skip("needs Cargo, to build native-job") };
     let harness = Harness {
         product: Product(WHYIDLE.into()),
-        native: NATIVE.clone(),
+        native,
         seconds: SECONDS,
         interrupted: Default::default(),
     };
