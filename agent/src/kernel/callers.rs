@@ -2,26 +2,23 @@
 //!
 //! A thread that only launches kernels spends too little time there to be sampled.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use crate::proc::files::Memory;
 
 /// A call from Python or C++ goes this much deeper than the place where a thread usually is.
 const DEPTH_BYTES: u64 = 16 << 10;
 const PAGE_BYTES: u64 = 4096;
 
 pub fn has_called(pid: i32, stack_pointer: u64, [start, length]: [u64; 2]) -> bool {
-    let Ok(memory) = File::open(format!("/proc/{pid}/mem")) else { return false };
-    let mut page = [0; PAGE_BYTES as usize];
+    let mut memory = Memory::of(pid);
     let top = stack_pointer & !(PAGE_BYTES - 1);
     // Downwards, up to the guard page.
     let pages =
         (0..=DEPTH_BYTES / PAGE_BYTES).map_while(|index| top.checked_sub(index * PAGE_BYTES));
-    let mut found = pages.map_while(|address| {
-        memory.read_exact_at(&mut page, address).ok()?;
-        let mut words = page.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
-        Some(words.any(|word| word.wrapping_sub(start) < length))
-    });
-    found.any(|is_found| is_found)
+    pages
+        .map(|address| memory.words(address, PAGE_BYTES as usize / 8))
+        .take_while(|words| !words.is_empty())
+        .flatten()
+        .any(|word| word.wrapping_sub(start) < length)
 }
 
 #[cfg(test)]

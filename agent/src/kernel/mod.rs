@@ -21,6 +21,7 @@ use self::landmarks::Surveyor;
 use self::mounts::Mounts;
 use self::probes::Probes;
 use self::rows::Rows;
+pub use self::rows::local_port;
 pub use self::tracer::SAMPLE_HZ;
 use self::tracer::{Message, Tracer};
 use crate::census::Census;

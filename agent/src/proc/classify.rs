@@ -8,6 +8,7 @@ use super::files::{self, Memory};
 use super::parse::{self, Call};
 use super::sockets::Tcp;
 use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
+use crate::kernel::local_port;
 
 const STACK_WORDS: usize = 48;
 const MOST_WATCHED: usize = 32;
@@ -200,10 +201,10 @@ fn wait_on(descriptor: &Descriptor) -> Wait {
             Wait { sockets: 1, is_unsure: true, ..Wait::of(State::OUTBOUND) }
         }
         Descriptor::Tcp(_, Some(Tcp::Listening { port })) => {
-            socket(State::INBOUND, format!("port {port}"), None)
+            socket(State::INBOUND, local_port(port), None)
         }
         Descriptor::Tcp(_, Some(Tcp::Accepted { port, client })) => {
-            socket(State::INBOUND, format!("port {port}"), client)
+            socket(State::INBOUND, local_port(port), client)
         }
         Descriptor::Tcp(_, Some(Tcp::Outbound { peer, server })) => {
             socket(State::OUTBOUND, peer.to_string(), server)

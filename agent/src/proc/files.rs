@@ -60,7 +60,7 @@ pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// A process's memory, for the arguments of its system calls. None of it is stored.
+/// A process's memory, for its stacks and the arguments of its system calls. None of it is stored.
 pub struct Memory {
     pid: i32,
     file: Option<File>,

@@ -7,7 +7,7 @@ mod account;
 mod calls;
 mod classify;
 mod descriptors;
-mod files;
+pub(crate) mod files;
 mod odds;
 mod pace;
 mod parse;
@@ -35,6 +35,7 @@ use self::tree::Tree;
 use crate::census::Census;
 use crate::clock::{self, Clock, MILLISECOND_NS, SECOND_NS};
 use crate::kernel::landmarks::{Survey, Surveyor};
+use crate::kernel::local_port;
 use crate::recording::Flush;
 
 /// A thread that has slept this long is looked at in only one of so many samples.
@@ -245,7 +246,7 @@ impl ProcSource {
                 end_ts,
                 thread,
                 kind: "listen".into(),
-                resource: format!("port {port}"),
+                resource: local_port(*port),
             });
             evidence.add(row);
             ended_ns.is_none_or(|ns| ns > flush.to_ns)

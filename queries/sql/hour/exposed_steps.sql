@@ -3,10 +3,6 @@
 -- Busy time covers the synchronize call, and then the steps that came last before it. What it leaves of
 -- the call was a wait for copies. Five seconds are summed, since NVML's samples blur which second a
 -- kernel ran in.
---
--- Time with no step came later than all that has one.
-CREATE OR REPLACE MACRO rules.step_of(relation, sync_step) AS if(relation = 'gpu_wait', 1001, coalesce(sync_step, 1000));
-
 CREATE OR REPLACE TABLE rules.exposed_steps AS
 WITH ordered AS MATERIALIZED (
     SELECT question, recording_id, gpu_uuid, feeder AS thread, second, questions.busy_us AS hidden_us

@@ -38,5 +38,8 @@ FROM (VALUES
 -- Busy time absorbs time on and queued for a CPU pro rata, so overlap cannot tell these apart.
 CREATE MACRO rules.kind_of(cause) AS if(cause IN ('cpu_contention', 'cpu_throttled'), 'cpu', cause);
 
+-- Time with no step came later than all that has one, and the wait on the GPU came last.
+CREATE MACRO rules.step_of(relation, sync_step) AS if(relation = 'gpu_wait', 1001, coalesce(sync_step, 1000));
+
 -- Ordered, so that `least` gives the weakest link of a chain.
 CREATE TYPE rules.confidence AS ENUM ('low', 'medium', 'high');
