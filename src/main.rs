@@ -1,14 +1,29 @@
 //! The `whyidle` command: arguments in, rendering out. Recording works on Linux only.
 
+mod advise;
+mod chargeback;
+mod cold_starts;
 #[cfg(target_os = "linux")]
 mod demo;
+mod diff;
+mod explain;
+mod export;
+mod import;
+mod info;
+mod job;
+mod mark;
+mod marks;
+mod prices;
 mod progress;
+mod pull;
 #[cfg(target_os = "linux")]
 mod record;
 mod render;
 mod report;
 mod selection;
 mod sql;
+mod tokens;
+mod top;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,17 +34,48 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "whyidle", version, after_help = "Try it without a GPU: whyidle demo")]
 enum Cli {
+    /// Say what each team owes for a week, a month or a range
+    Chargeback(chargeback::Args),
     /// Record real workloads on a simulated GPU, and report on them
     #[cfg(target_os = "linux")]
     Demo(demo::Args),
     /// Check that this host can be recorded, and say how to fix what is wrong
     #[cfg(target_os = "linux")]
     Doctor(whyidle_agent::doctor::Args),
+    /// Show each kind of GPU with its price, or write a price file to fill in
+    Prices(prices::Args),
     /// Run a command, and record why its GPUs were idle
     #[cfg(target_os = "linux")]
     Record(record::Args),
+    /// Turn logs of nvidia-smi, or series from Prometheus, into evidence
+    Import(import::Args),
     /// Say where the GPUs' time went
     Report(report::Args),
+    /// Watch the GPUs live: why each is idle, and what that burns an hour
+    Top(top::Args),
+    /// Explain a stall: which GPU stopped first, what it waited for, and what that cost
+    Explain(explain::Args),
+    /// Say what scaling down, packing or slicing would have saved, and what to try
+    Advise(advise::Args),
+    /// Show one run from its start to its end: each phase with its time, cost and cause
+    Job(job::Args),
+    /// Say what a million tokens cost, for each model and kind of GPU
+    Tokens(tokens::Args),
+    /// Say how long models take to start, and check that it has not grown
+    #[command(visible_alias = "cold_starts")]
+    ColdStarts(cold_starts::Args),
+    /// Compare two runs or two periods
+    Diff(diff::Args),
+    /// Name the state that this job is in, or a moment
+    Mark(mark::Args),
+    /// Group GPU time by the marks that jobs sent
+    Marks(marks::Args),
+    /// Copy the evidence and prices of a time into a folder that can be read anywhere
+    Pull(pull::Args),
+    /// Say what DATA covers and where its gaps are, and check a pulled folder
+    Info(info::Args),
+    /// Write a Perfetto trace, or a view as Parquet
+    Export(export::Args),
     /// Query the ledger in DuckDB's SQL
     Sql(sql::Args),
     #[cfg(target_os = "linux")]
@@ -45,13 +91,31 @@ enum Cli {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse() {
+        Cli::Chargeback(args) => chargeback::run(&args),
         #[cfg(target_os = "linux")]
         Cli::Demo(args) => demo::run(&args),
         #[cfg(target_os = "linux")]
         Cli::Doctor(args) => whyidle_agent::doctor::run(&args),
         #[cfg(target_os = "linux")]
         Cli::Record(args) => record::run(&args),
+        Cli::Import(args) => import::run(&args),
+        Cli::Prices(args) => prices::run(&args),
         Cli::Report(args) => report::run(&args),
+        Cli::Top(args) => top::run(&args),
+        Cli::Explain(args) => explain::run(&args),
+        Cli::Advise(args) => advise::run(&args),
+        Cli::Job(args) => job::run(&args),
+        Cli::Tokens(args) => tokens::run(&args),
+        Cli::ColdStarts(args) => match cold_starts::run(&args) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
+        Cli::Diff(args) => diff::run(&args),
+        Cli::Mark(args) => mark::run(&args),
+        Cli::Marks(args) => marks::run(&args),
+        Cli::Pull(args) => pull::run(&args),
+        Cli::Info(args) => info::run(&args),
+        Cli::Export(args) => export::run(&args),
         Cli::Sql(args) => sql::run(&args),
         #[cfg(target_os = "linux")]
         Cli::Nvml { library } => whyidle_agent::serve_nvml(library.as_deref()).map_err(Into::into),

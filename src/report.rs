@@ -1,22 +1,51 @@
 //! `whyidle report`.
 
+mod axis;
+mod breakdown;
+mod causes;
+mod destination;
+mod details;
+mod document;
+mod heat;
+mod html;
+mod markdown;
+mod table;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod words;
+
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 use whyidle_pipeline::Timestamp;
 use whyidle_queries::Report;
+use whyidle_queries::explain::STALL;
+use whyidle_queries::overview::Overview;
 
+use self::destination::Destination;
+use self::document::Document;
+use self::timeline::Plan;
 use crate::selection::Selection;
 use crate::{render, say};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  whyidle report --data DATA --prices prices.csv --since 7d --tz Europe/Paris --html week.html
+  whyidle report --data DATA --format markdown > report.md")]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Also write one HTML file that needs no network, with costs by team and a timeline of each GPU;
+    /// `-` prints it instead
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -24,6 +53,8 @@ enum Format {
     #[default]
     Table,
     Json,
+    #[value(alias = "md")]
+    Markdown,
 }
 
 #[derive(Serialize)]
@@ -35,17 +66,36 @@ struct Json<'a> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let report = args.selection.open()?.report()?;
+    let destination = args.html.as_deref().map(Destination::check).transpose()?;
+    let session = args.selection.open()?;
+    let report = session.report()?;
     let zone = args.selection.time_zone()?;
     report.warnings.iter().for_each(|warning| say(warning));
+    let is_markdown = matches!(args.format, Format::Markdown);
+    let overview = if is_markdown || destination.is_some() {
+        session.overview(breakdown::MAX_GROUPS, details::MAX_ROWS)?
+    } else {
+        Overview::default()
+    };
+    let document = || Document::new(&report, &overview, &args.selection, &zone);
+    if let Some(destination) = destination {
+        let plan = Plan::new(&report, &overview, &zone);
+        let timeline = plan.embed(&session.overview_timeline(&plan.grid)?)?;
+        let page = html::page(&document(), &timeline)?;
+        if destination.is_stdout() {
+            return Ok(io::stdout().write_all(page.as_bytes())?);
+        }
+        destination.write(&page)?;
+    }
     let text = match args.format {
+        Format::Markdown => markdown::text(&document()),
         Format::Table => {
             render::report::screen(&report, &zone, &next_command(&report, &args.selection))
         }
         Format::Json => {
             let time = |us| render::text::iso_time(Timestamp(us).to_jiff(), &zone);
             let (start, end) = (time(report.totals.start_us), time(report.totals.end_us));
-            serde_json::to_string_pretty(&Json { start, end, report: &report })? + "\n"
+            render::json::pretty(&Json { start, end, report: &report })?
         }
     };
     Ok(io::stdout().write_all(text.as_bytes())?)
@@ -55,6 +105,9 @@ pub fn run(args: &Args) -> Result<()> {
 /// findings, the report on that run alone.
 pub fn next_command(report: &Report, selection: &Selection) -> String {
     let cause = report.findings.first().map_or("busy", |finding| &finding.cause);
+    if cause == STALL {
+        return format!("whyidle explain {}", selection.flags());
+    }
     let run = report.findings.iter().find_map(|finding| finding.run.as_deref());
     if let Some(run) = run.filter(|_| cause == "unallocated" && selection.run.is_none()) {
         return format!(
@@ -63,8 +116,11 @@ pub fn next_command(report: &Report, selection: &Selection) -> String {
             render::text::shell_word(run)
         );
     }
+    // Imports tend to be months long.
+    let (time, order) =
+        if report.has_imports() { ("ts::DATE AS day", "day") } else { ("ts", "ts") };
     format!(
-        "whyidle sql {} \"SELECT ts, resource, sum(gpu_seconds) FROM ledger WHERE cause = '{cause}' GROUP BY ALL ORDER BY ts\"",
+        "whyidle sql {} \"SELECT {time}, resource, sum(gpu_seconds) FROM ledger WHERE cause = '{cause}' GROUP BY ALL ORDER BY {order}\"",
         selection.flags()
     )
 }

@@ -34,6 +34,11 @@ impl Clock {
         Timestamp((ns as i64 + self.offset_ns).div_euclid(1000))
     }
 
+    /// Zero for a time before this boot.
+    pub fn ns_of(self, time: Timestamp) -> u64 {
+        time.0.saturating_mul(1000).saturating_sub(self.offset_ns).max(0) as u64
+    }
+
     /// What the kernel adds to its clock so that windows are UTC seconds.
     pub fn phase_ns(self) -> u64 {
         self.offset_ns.rem_euclid(SECOND_NS as i64) as u64

@@ -55,14 +55,14 @@ impl Flush {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
     use crate::clock::SECOND_NS;
 
-    const MIDNIGHT_US: i64 = 20_000 * 86_400_000_000;
+    pub const MIDNIGHT_US: i64 = 20_000 * 86_400_000_000;
 
-    /// Midnight falls at second 100 of the monotonic clock.
-    fn flush(from: u64, now: u64) -> Flush {
+    /// The recording starts at second 10 of the monotonic clock, and midnight falls at second 100.
+    pub fn flush(from: u64, now: u64) -> Flush {
         Flush {
             clock: Clock::with_offset(MIDNIGHT_US * 1000 - 100 * SECOND_NS as i64),
             now_ns: now * SECOND_NS,

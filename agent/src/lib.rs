@@ -13,14 +13,19 @@ mod downtime;
 mod flush;
 mod gpu;
 mod host;
+mod http;
 mod kernel;
+mod loading;
+pub mod marks;
 mod memory;
+mod owners;
 mod patience;
 pub mod privilege;
 mod proc;
 mod recorder;
 mod recording;
 mod scope;
+pub mod servers;
 mod sink;
 mod tracers;
 mod user;
@@ -33,7 +38,7 @@ pub use recorder::{Options, Recorded, Recorder, Running};
 pub use sink::{Sink, StorageHealth};
 pub use tracers::Tracing;
 pub use user::User;
-pub use watch::{Status, Watch, WatchOptions};
+pub use watch::{Sources, Status, Watch, WatchOptions};
 pub use workload::name as workload_name;
 
 /// Tells the user about something that makes the recording poorer.

@@ -12,10 +12,13 @@ use whyidle_pipeline::{Data, Origin, Spooling, Timestamp};
 
 use crate::clock::{self, Clock};
 use crate::gpu::GpuSource;
+use crate::marks::MarkSource;
+use crate::owners::slurm;
 use crate::recording::{Description, Recording, Subject, new_id};
+use crate::servers::ServerSource;
 use crate::sink::Sink;
 use crate::tracers::{Tracers, Tracing};
-use crate::{User, Warn, host, user};
+use crate::{Sources, User, Warn, host, user};
 
 const FINISH_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -41,6 +44,7 @@ pub struct Recorder {
     clock: Clock,
     tracers: Tracers,
     gpus: GpuSource,
+    sources: Sources,
     sink: Sink,
     warn: Warn,
 }
@@ -62,6 +66,10 @@ pub struct Recorded {
 impl Recorder {
     /// Fails if nothing could be recorded. Without kernel tracing, it warns and samples `/proc`.
     pub fn prepare(options: Options) -> Result<Self> {
+        Self::prepare_with(options, Sources::default())
+    }
+
+    pub fn prepare_with(options: Options, sources: Sources) -> Result<Self> {
         let Options { origin, warn, .. } = options;
         let mut gpus = GpuSource::start(options.nvml_process, warn)?;
         let clock = Clock::read();
@@ -76,25 +84,31 @@ impl Recorder {
             price_per_hour: options.price_per_hour,
             ..host::describe(&origin)
         };
+        let user_name = user::name_of(options.user.as_ref());
+        let mut labels = slurm::own_labels(&user_name);
+        labels.retain(|(key, _)| options.labels.iter().all(|(given, _)| given != key));
+        labels.extend(options.labels);
         let run = Run {
             run: id.clone(),
             kind: "command".into(),
             workload: options.workload,
-            user_name: Some(user::name_of(options.user.as_ref())),
+            user_name: Some(user_name),
             ..Run::default()
         };
-        let description = Description { id, origin, recording, labels: options.labels };
-        Ok(Self { description, run, clock, tracers, gpus, sink, warn })
+        let description = Description { id, origin, recording, labels };
+        Ok(Self { description, run, clock, tracers, gpus, sources, sink, warn })
     }
 
     /// Starts `command`, and records it and all that it starts. The error is the command's own.
     pub fn spawn(mut self, command: &mut Command) -> io::Result<(Child, Running)> {
+        let marks = MarkSource::of_command(&self.sources.marks, command, self.warn);
+        let servers = ServerSource::of_command(&self.sources.servers, &self.run.run, self.warn);
         let start_ns = clock::now_ns();
         let child = match &mut self.tracers.kernel {
             Some(kernel) => kernel.tracing_children(|| command.spawn()),
             None => command.spawn(),
         };
-        let Self { description, run, clock, mut tracers, gpus, sink, warn } = self;
+        let Self { description, run, clock, mut tracers, gpus, sink, warn, .. } = self;
         let child = match child {
             Ok(child) => child,
             Err(error) => {
@@ -107,8 +121,13 @@ impl Recorder {
             proc.follow(pid, start_ns);
         }
         let (subject, run) = (Subject::Command { run, pid }, description.id.clone());
-        let recording =
-            Recording::new(description, subject, (clock, start_ns), (tracers, gpus), warn);
+        let recording = Recording::new(
+            description,
+            subject,
+            (clock, start_ns),
+            (tracers, gpus, servers, marks),
+            warn,
+        );
         let ((stop, stopped), (report, outcome)) = (mpsc::channel(), mpsc::channel());
         // If the thread cannot start, `finish` says that the recorder stopped.
         let _ = thread::Builder::new()

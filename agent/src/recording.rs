@@ -9,10 +9,16 @@ use crate::Warn;
 use crate::census::Census;
 use crate::clock::{self, Clock, MILLISECOND_NS};
 use crate::flush::Flush;
-use crate::gpu::GpuSource;
+use crate::gpu::{GpuSource, NvmlState};
 use crate::kernel;
+use crate::loading::ReadSource;
+use crate::marks::MarkSource;
+use crate::owners::inventory::Inventory;
+use crate::owners::kubernetes::Node;
+use crate::owners::{Labels, SourceHealth};
 use crate::proc::ProcSource;
 use crate::scope::Scope;
+use crate::servers::ServerSource;
 use crate::sink::Sink;
 use crate::tracers::Tracers;
 
@@ -32,13 +38,16 @@ pub struct Description {
 
 pub enum Subject {
     Command { run: Run, pid: i32 },
-    Host(Scope),
+    Host(Box<Scope>),
 }
 
 pub struct Recording {
     pub census: Census,
     pub tracers: Tracers,
     pub gpus: GpuSource,
+    pub servers: ServerSource,
+    pub marks: MarkSource,
+    reads: ReadSource,
     description: Description,
     subject: Subject,
     clock: Clock,
@@ -48,6 +57,8 @@ pub struct Recording {
     last_flush: Instant,
     repeat: bool,
     events: Vec<Event>,
+    /// As last written.
+    node_labels: Labels,
     warn: Warn,
 }
 
@@ -56,7 +67,7 @@ impl Recording {
         mut description: Description,
         subject: Subject,
         (clock, start_ns): (Clock, u64),
-        (tracers, gpus): (Tracers, GpuSource),
+        (tracers, gpus, servers, marks): (Tracers, GpuSource, ServerSource, MarkSource),
         warn: Warn,
     ) -> Self {
         let row = &mut description.recording;
@@ -70,6 +81,9 @@ impl Recording {
             census,
             tracers,
             gpus,
+            servers,
+            marks,
+            reads: ReadSource::new(start_ns),
             description,
             subject,
             clock,
@@ -79,6 +93,7 @@ impl Recording {
             last_flush: Instant::now(),
             repeat: true,
             events: Vec::new(),
+            node_labels: Labels::new(),
             warn,
         }
     }
@@ -93,6 +108,11 @@ impl Recording {
 
     pub fn runs(&self) -> usize {
         if let Subject::Host(scope) = &self.subject { scope.runs() } else { 1 }
+    }
+
+    pub fn source_health(&self) -> SourceHealth {
+        let Subject::Host(scope) = &self.subject else { return SourceHealth::default() };
+        SourceHealth { targets: self.servers.health(), ..scope.owners.health() }
     }
 
     /// Dates an event, and keeps it for the next flush.
@@ -138,7 +158,9 @@ impl Recording {
         if let Some(proc) = &mut self.tracers.proc {
             proc.stop(end_ns);
         }
+        self.servers.finish();
         self.gpus.finish();
+        self.marks.finish();
         self.repeat = true;
         self.poll();
         self.store(end_ns, Some(exit_code), sink);
@@ -150,21 +172,34 @@ impl Recording {
         self.gpus.receive();
         self.tracers.poll(&mut self.census, self.gpus.new_holders());
         if let Subject::Host(scope) = &mut self.subject {
+            if self.gpus.new_holdings().next().is_some() {
+                scope.owners.inventory.cards = self.gpus.devices();
+                scope.owners.note_holders(self.gpus.new_holdings());
+            }
             let changes = scope.admit(self.gpus.new_holders(), clock::now_ns(), &mut self.census);
             self.tracers.apply(changes, &mut self.census);
         }
-        for pid in self.gpus.identify_holders(&mut self.census) {
-            if let Some(id) = self.census.traced(pid) {
+        let holders = self.gpus.identify_holders(&mut self.census);
+        for pid in &holders {
+            if let Some(id) = self.census.traced(*pid) {
                 self.tracers.note_holder(id);
             }
         }
+        let scope = if let Subject::Host(scope) = &self.subject { Some(&**scope) } else { None };
+        self.servers.poll(&mut self.census, &holders, scope);
+        self.marks.poll(&self.census, scope);
+        self.reads.poll(&self.census);
     }
 
     /// `end` is given with the last flush, and holds a command's exit code.
     fn store(&mut self, to_ns: u64, end: Option<Option<i32>>, sink: &Sink) {
-        if let (Subject::Host(scope), None) = (&mut self.subject, end) {
-            let changes = scope.review(clock::now_ns(), &mut self.census);
-            self.tracers.apply(changes, &mut self.census);
+        if let Subject::Host(scope) = &mut self.subject {
+            let is_current = self.gpus.overview().state == NvmlState::Sampling;
+            scope.owners.inventory = Inventory { cards: self.gpus.devices(), is_current };
+            let changes = scope.review(end.map_or(clock::now_ns(), |_| to_ns), &mut self.census);
+            if end.is_none() {
+                self.tracers.apply(changes, &mut self.census);
+            }
         }
         let mut flush = Flush {
             clock: self.clock,
@@ -179,6 +214,9 @@ impl Recording {
         evidence.covers(self.clock.utc(flush.from_ns), self.clock.utc(to_ns));
         self.tracers.flush(&flush, &mut self.census, &mut evidence);
         self.gpus.flush(&flush, &mut evidence);
+        self.servers.flush(&flush, self.tracers.take_peers(), &mut self.census, &mut evidence);
+        self.marks.flush(&flush, &self.census, &mut evidence);
+        self.reads.flush(&flush, &self.census, &self.tracers, &mut evidence);
         self.census.flush(&flush, &mut evidence);
         let gaps =
             sink.take_drops().into_iter().map(|(ts, end_ts, reason)| Gap { ts, end_ts, reason });
@@ -189,6 +227,23 @@ impl Recording {
     fn row(&self, ts: Timestamp, end_ts: Timestamp) -> tables::Recording {
         let booted_at = Some(self.clock.utc(0));
         tables::Recording { ts, end_ts, booted_at, ..self.description.recording.clone() }
+    }
+
+    /// What the host and the settings say comes first. True if the node's labels have changed.
+    fn learn_of_node(&mut self) -> bool {
+        let Subject::Host(scope) = &self.subject else { return false };
+        let Node { labels, instance_type, instance_id, capacity_type, region } =
+            scope.owners.node();
+        let row = &mut self.description.recording;
+        for (own, nodes) in [
+            (&mut row.instance_type, instance_type),
+            (&mut row.instance_id, instance_id),
+            (&mut row.capacity_type, capacity_type),
+            (&mut row.region, region),
+        ] {
+            *own = own.take().or_else(|| nodes.clone());
+        }
+        std::mem::replace(&mut self.node_labels, labels.clone()) != *labels
     }
 
     fn describe(
@@ -202,6 +257,7 @@ impl Recording {
         // The flushes that would have completed earlier days may be in a gap.
         let lost = gaps.iter().map(|gap| gap.ts.max(self.clock.utc(self.start_ns)));
         let ts = lost.fold(flush.growing_since(self.start_ns), Timestamp::min);
+        let has_new_labels = self.learn_of_node();
         evidence.add([self.row(ts, now)]).add(self.events.drain(..)).add(gaps);
         let run = match &mut self.subject {
             Subject::Command { run, .. } => Some(&*run),
@@ -210,10 +266,13 @@ impl Recording {
                 None
             }
         };
-        if !flush.repeat {
+        if !flush.repeat && !has_new_labels {
             return;
         }
-        let labels = self.description.labels.iter().map(|(key, value)| Label {
+        let own = &self.description.labels;
+        let nodes =
+            self.node_labels.iter().filter(|(key, _)| own.iter().all(|(own, _)| own != key));
+        let labels = own.iter().chain(nodes).map(|(key, value)| Label {
             run: run.map(|run| run.run.clone()),
             key: key.clone(),
             value: value.clone(),

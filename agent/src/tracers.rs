@@ -1,5 +1,8 @@
 //! Chooses how threads are followed: by the kernel, else from `/proc`, else not at all.
 
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
 use anyhow::{Result, bail};
 use whyidle_pipeline::Evidence;
 
@@ -91,6 +94,16 @@ impl Tracers {
         self.proc.iter_mut().for_each(|proc| proc.note_holder(process));
     }
 
+    /// Each run with a mount point that its evidence names.
+    pub fn named_mounts<'a>(
+        &'a self,
+        census: &'a Census,
+    ) -> impl Iterator<Item = (String, String)> {
+        let traced = self.kernel.iter().flat_map(KernelSource::named_mounts);
+        let sampled = self.proc.iter().flat_map(|proc| proc.named_mounts(census));
+        traced.chain(sampled).map(|(run, mount)| (run.into(), mount.into()))
+    }
+
     pub fn apply(&mut self, Changes { adopt, release }: Changes, census: &mut Census) {
         if !release.is_empty() {
             self.kernel.iter_mut().for_each(|kernel| kernel.release(&release, census));
@@ -104,6 +117,14 @@ impl Tracers {
         }
         self.proc.iter_mut().for_each(|proc| proc.adopt(&adopt));
         self.poll(census, std::iter::empty());
+    }
+
+    /// The far ends of the connections that threads waited on, as of the last flush.
+    pub fn take_peers(&mut self) -> HashSet<SocketAddr> {
+        let kernels = self.kernel.as_mut().map(|kernel| std::mem::take(&mut kernel.peers));
+        kernels
+            .or(self.proc.as_mut().map(|proc| std::mem::take(&mut proc.peers)))
+            .unwrap_or_default()
     }
 
     pub fn flush(&mut self, flush: &Flush, census: &mut Census, evidence: &mut Evidence) {

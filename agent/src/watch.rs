@@ -9,11 +9,14 @@ use whyidle_pipeline::{Data, Origin, Spooling, Timestamp};
 
 use crate::clock::{self, Clock};
 use crate::downtime::{Logbook, Trace};
-use crate::gpu::{GpuOverview, GpuSource, NvmlState};
+use crate::gpu::{GpuOverview, GpuSource, NvmlState, dcgm};
 use crate::kernel::ProbeCost;
+use crate::marks::{self, MarkSource};
+use crate::owners::{Owners, SourceHealth, docker, kubernetes, slurm};
 use crate::proc::{files, parse};
 use crate::recording::{Description, Recording, Subject, event, new_id};
 use crate::scope::Scope;
+use crate::servers::{self, ServerSource};
 use crate::sink::{Sink, StorageHealth};
 use crate::tracers::{Tracers, Tracing};
 use crate::{Warn, host, memory, privilege};
@@ -32,6 +35,25 @@ pub struct WatchOptions {
     pub cuda_probes: bool,
     pub tracing: Tracing,
     pub warn: Warn,
+}
+
+/// What a recording may ask besides the kernel and NVML.
+#[non_exhaustive]
+#[derive(Default)]
+pub struct Sources {
+    pub(crate) dcgm: dcgm::Settings,
+    pub(crate) kubernetes: kubernetes::Settings,
+    pub(crate) slurm: slurm::Settings,
+    pub(crate) docker: docker::Settings,
+    pub(crate) servers: servers::Settings,
+    pub(crate) marks: marks::Settings,
+}
+
+impl Sources {
+    /// Those that `record` is asked for.
+    pub fn of_command(servers: &servers::Flags, marks: &marks::Flags) -> Self {
+        Self { servers: servers.settings(), marks: marks.settings(), ..Self::default() }
+    }
 }
 
 /// How the recording is doing.
@@ -67,9 +89,14 @@ pub struct Watch {
 impl Watch {
     /// Fails only for what waiting cannot mend. A driver or a bucket may come later.
     pub fn start(options: WatchOptions) -> Result<Self> {
+        Self::start_with(options, Sources::default())
+    }
+
+    pub fn start_with(options: WatchOptions, sources: Sources) -> Result<Self> {
         let WatchOptions { origin, warn, .. } = options;
         let (clock, id) = (Clock::read(), new_id());
-        let gpus = GpuSource::keep(options.nvml_process, warn);
+        let owners = Owners::start(&sources, &origin.host, warn);
+        let gpus = GpuSource::keep(options.nvml_process, warn).with_dcgm(sources.dcgm);
         let tracers = Tracers::start(options.tracing, options.cuda_probes, clock, warn)?;
         let sink = Sink::open(&options.data, &id, &options.spooling, None, warn)?;
         if options.tracing == Tracing::Auto {
@@ -86,8 +113,12 @@ impl Watch {
             ..host::describe(&origin)
         };
         let description = Description { id, origin, recording: row, labels: options.labels };
-        let (subject, start) = (Subject::Host(Scope::default()), (clock, clock::now_ns()));
-        let mut recording = Recording::new(description, subject, start, (tracers, gpus), warn);
+        let start = (clock, clock::now_ns());
+        let subject = Subject::Host(Box::new(Scope::new(owners, start, warn)));
+        let servers = ServerSource::start(&sources.servers, warn);
+        let marks = MarkSource::of_host(&sources.marks, warn);
+        let mut recording =
+            Recording::new(description, subject, start, (tracers, gpus, servers, marks), warn);
         let earlier = logbook.read();
         let (kind, detail) = match &earlier {
             None => ("agent_started", "the agent started"),
@@ -189,6 +220,10 @@ impl Watch {
             map_entries: kernel.map(|kernel| kernel.map_entries()).unwrap_or_default(),
             probe_costs: kernel.map(|kernel| kernel.probe_costs()).unwrap_or_default(),
         }
+    }
+
+    pub(crate) fn source_health(&self) -> SourceHealth {
+        self.recording.source_health()
     }
 
     /// Stores the rest. After an error, what was synced is still in the spool.

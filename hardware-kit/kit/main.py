@@ -65,6 +65,9 @@ class Run:
         command = [str(AGENT), "--out", str(folder / "data"), "--config", str(config)]
         command += ["--nvml-lib", self.flags.nvml_lib, "--listen", "off"]
         settings = {key: value for key, value in os.environ.items() if "WHYIDLE" not in key}
+        # The kit's results must name no other job of this host.
+        settings |= {"WHYIDLE_DOCKER_ENABLED": "false", "WHYIDLE_SLURM_ENABLED": "false"}
+        settings |= {"WHYIDLE_KUBERNETES_MODE": "off", "WHYIDLE_MARKS_SOCKET": "off"}
         with open(folder / "agent.log", "wb") as log:
             agent = subprocess.Popen(
                 command, env=settings, stdout=log, stderr=log, start_new_session=True

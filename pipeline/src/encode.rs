@@ -27,14 +27,17 @@ pub(crate) struct Object {
 
 /// The objects of a segment. `recordings` comes last: it vouches for the others.
 pub(crate) fn objects(segment: &Path, batches: Batches) -> Result<Vec<Object>, Error> {
-    let name = segment.file_stem().unwrap_or_default().to_string_lossy();
+    named(&segment.file_stem().unwrap_or_default().to_string_lossy(), batches)
+}
+
+pub(crate) fn named(name: &str, batches: Batches) -> Result<Vec<Object>, Error> {
     let mut groups = BTreeMap::<_, (Partition, Vec<RecordBatch>)>::new();
     for (partition, batch) in batches {
         let position = (partition.table.name == "recordings", partition.folder());
         groups.entry(position).or_insert_with(|| (partition, Vec::new())).1.push(batch);
     }
     let encode = |((_, folder), (partition, batches)): ((_, String), (Partition, Vec<_>))| {
-        let bytes = to_parquet(&arrange(partition.table, &batches)?)?;
+        let bytes = to_parquet(&[arrange(partition.table, &batches)?])?;
         Ok(Object { partition, key: format!("{folder}/{name}.parquet"), bytes })
     };
     groups.into_iter().map(encode).collect()
@@ -57,12 +60,14 @@ fn arrange(table: &Table, batches: &[RecordBatch]) -> Result<RecordBatch, Error>
     Ok(take_record_batch(&all, &UInt32Array::from(rows))?)
 }
 
-fn to_parquet(batch: &RecordBatch) -> Result<Vec<u8>, Error> {
+/// The bytes of an object with these rows, as they come.
+pub fn to_parquet(batches: &[RecordBatch]) -> Result<Vec<u8>, Error> {
+    let schema = batches.first().map_or(Schema::empty().into(), RecordBatch::schema);
     let options = ArrowWriterOptions::new()
-        .with_properties(properties(&batch.schema())?)
+        .with_properties(properties(&schema)?)
         .with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), options)?;
-    writer.write(batch)?;
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
     writer.append_key_value_metadata(checksum::blank());
     Ok(checksum::fill_in(writer.into_inner()?))
 }

@@ -107,8 +107,7 @@ macro_rules! tables {
             $($(#[doc = $column_doc:literal])+ $column:ident: $type:ty,)+
         }
     )+) => {
-        /// Every table of the format.
-        pub static ALL: &[&$crate::Table] = &[$(<$row as $crate::Row>::TABLE),+];
+        pub(super) const TABLES: &[&$crate::Table] = &[$(<$row as $crate::Row>::TABLE),+];
 
         $(
             $(#[doc = $doc])+

@@ -42,6 +42,16 @@ impl Store {
         })
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        match self {
+            Self::Folder { folder, .. } => folder.join(key).is_file(),
+            Self::Bucket(client) => {
+                let head = async { client.store.head(&client.bucket.locate(key)?).await };
+                client.runtime.block_on(head).is_ok()
+            }
+        }
+    }
+
     pub fn put_all(&self, objects: Vec<Object>) -> Result<(), Error> {
         match self {
             Self::Folder { folder, files, runtime } => objects

@@ -5,7 +5,7 @@ use std::fs;
 use whyidle_pipeline::{ColumnInfo, Table, tables};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/format.md");
-const MARKER: &str = "<!-- Generated from pipeline/src/tables.rs; see development.md. -->\n";
+const MARKER: &str = "<!-- Generated from pipeline/src/tables; see development.md. -->\n";
 
 fn section(table: &Table) -> String {
     let row = |column: &ColumnInfo| {

@@ -16,10 +16,19 @@ pub enum Error {
     TimeZone(String),
     #[error("{path}: {problem}")]
     Prices { path: PathBuf, problem: String },
-    #[error("{0}\n`whyidle sql` without a query lists the views and their columns")]
+    #[error("{0}\nThe query `FROM views` lists the views and their columns")]
     Query(String),
     #[error("cannot analyze the evidence: {0}")]
     Engine(String),
+    #[error("{path}: {problem}")]
+    Teams { path: PathBuf, problem: String },
+}
+
+impl Error {
+    /// Whether DATA is sound, and only has nothing for the time, cluster or host that was asked for.
+    pub fn is_empty_selection(&self) -> bool {
+        matches!(self, Self::Data(whyidle_pipeline::Error::NothingMatches(_)))
+    }
 }
 
 impl From<duckdb::Error> for Error {

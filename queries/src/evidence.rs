@@ -6,21 +6,41 @@ use whyidle_pipeline::{Catalog, Table, tables};
 use crate::Error;
 
 pub fn attach(connection: &Connection, catalog: &Catalog) -> Result<(), Error> {
+    attach_tables(connection, catalog, |_| true)
+}
+
+pub fn attach_tables(
+    connection: &Connection,
+    catalog: &Catalog,
+    is_needed: fn(&Table) -> bool,
+) -> Result<(), Error> {
     let mut files = connection.appender_to_db("files", "rules")?;
     for (table, path) in catalog.files() {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         files.append_row(params![table.name, literal_pattern(&path.to_string_lossy())])?;
     }
     files.flush()?;
-    for table in tables::ALL {
+    for table in tables::ALL.iter().filter(|table| is_needed(table)) {
         let has_files = catalog.files().any(|(found, _)| found.name == table.name);
         connection.execute_batch(&definition(table, has_files))?;
     }
     Ok(())
 }
 
+/// Lists another catalog's `recordings` in `rules.files`, as the table `around`. False if it has none.
+pub fn list_recordings_around(connection: &Connection, catalog: &Catalog) -> Result<bool, Error> {
+    let mut has_files = false;
+    for (_, path) in catalog.files().filter(|(table, _)| table.name == "recordings") {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let pattern = literal_pattern(&path.to_string_lossy());
+        connection.execute("INSERT INTO rules.files VALUES ('around', ?)", [pattern])?;
+        has_files = true;
+    }
+    Ok(has_files)
+}
+
 /// DuckDB reads a file name as a glob.
-fn literal_pattern(path: &str) -> String {
+pub fn literal_pattern(path: &str) -> String {
     let escape = |c: char| if "*?[".contains(c) { format!("[{c}]") } else { c.to_string() };
     path.chars().map(escape).collect()
 }

@@ -3,7 +3,7 @@
 use duckdb::{Connection, Row};
 use serde::Serialize;
 
-use crate::rules::{Script, scripts};
+use crate::rules::{Script, holds, scripts};
 use crate::{Error, Session};
 
 /// Declares a struct whose fields are the columns of a query.
@@ -16,12 +16,13 @@ macro_rules! result_row {
         }
 
         impl $name {
-            fn from_row(row: &Row) -> duckdb::Result<Self> {
+            pub(crate) fn from_row(row: &Row) -> duckdb::Result<Self> {
                 Ok(Self { $($field: row.get(stringify!($field))?,)+ })
             }
         }
     };
 }
+pub(crate) use result_row;
 
 result_row! {
     /// Busy, idle and unobserved seconds add up to `gpu_seconds`; so do held and unallocated.
@@ -97,22 +98,45 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-impl Session {
-    pub fn report(&self) -> Result<Report, Error> {
-        let connection = self.attributed()?;
-        let [totals, causes, findings, gpus, caveats] =
-            scripts!("report": "totals", "causes", "findings", "gpus", "caveats");
-        Ok(Report {
-            totals: connection.query_row(totals.sql, [], Totals::from_row)?,
-            causes: rows(connection, &causes, CauseTotal::from_row)?,
-            findings: rows(connection, &findings, Finding::from_row)?,
-            gpus: rows(connection, &gpus, GpuTotal::from_row)?,
-            warnings: [self.skipped(), &rows(connection, &caveats, |row| row.get(0))?].concat(),
-        })
+const IMPORTED: &str = "imported idle time has no kernel evidence, so it shows when GPUs were idle \
+    and not why; for causes, run `whyidle-agent` on those hosts, or one job under `sudo whyidle record`";
+
+impl Report {
+    /// Whether any of its time was imported. An import need not say whether anyone held a GPU.
+    pub fn has_imports(&self) -> bool {
+        self.warnings.iter().any(|warning| warning == IMPORTED)
     }
 }
 
-fn rows<T>(
+impl Session {
+    pub fn report(&self) -> Result<Report, Error> {
+        let connection = self.attributed()?;
+        let [totals, causes, findings, gpus] =
+            scripts!("report": "totals", "causes", "findings", "gpus");
+        let totals = connection.query_row(totals.sql, [], Totals::from_row)?;
+        let mut findings = rows(connection, &findings, Finding::from_row)?;
+        crate::stalls::add_findings(connection, &mut findings, totals.busy_seconds)?;
+        Ok(Report {
+            totals,
+            causes: rows(connection, &causes, CauseTotal::from_row)?,
+            findings,
+            gpus: rows(connection, &gpus, GpuTotal::from_row)?,
+            warnings: self.caveats()?,
+        })
+    }
+
+    /// Skipped files, and whatever made the evidence or the prices poorer.
+    pub(crate) fn caveats(&self) -> Result<Vec<String>, Error> {
+        let connection = self.attributed()?;
+        let mut found = rows(connection, &scripts!("report": "caveats")[0], |row| row.get(0))?;
+        if holds(connection, "SELECT EXISTS (FROM rules.blocks WHERE source = 'import')")? {
+            found.insert(0, IMPORTED.into());
+        }
+        Ok([self.skipped(), self.warnings(), &found].concat())
+    }
+}
+
+pub(crate) fn rows<T>(
     connection: &Connection,
     script: &Script,
     read: fn(&Row) -> duckdb::Result<T>,

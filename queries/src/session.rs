@@ -1,6 +1,7 @@
 //! An in-memory DuckDB on one selection of evidence.
 
 use std::cell::Cell;
+use std::path::Path;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -8,10 +9,16 @@ use duckdb::{Connection, params};
 use tempfile::TempDir;
 use whyidle_pipeline::{Caching, Catalog, Data, Filter, Progress};
 
-use crate::{Error, PriceList, Treatment, evidence, rules};
+use crate::pricing::Pricing;
+use crate::{Accounting, Basis, Error, PriceList, Treatment, evidence, parallelism, rules};
 
-/// A query with none of these words cannot reach the ledger, which is then not worked out.
-const LEDGER_WORDS: [&str; 5] = ["ledger", "timeline", "wait_chains", "rules", "query"];
+// What a query does not name is not worked out for it. The phases and the tokens each need the ledger too.
+const LEDGER_WORDS: &[&str] = &["wait_chains", "idle_episodes", "suspected_stalls"];
+const PHASE_WORDS: &[&str] = &["ledger", "timeline", "phases", "cold_starts", "marked_time"];
+const TOKEN_WORDS: &[&str] = &["serving"];
+const STALL_WORDS: &[&str] = &["events"];
+/// With these, a query can reach anything.
+const OPEN_WORDS: &[&str] = &["rules", "query"];
 
 /// What to read, and how to price and date it.
 #[derive(Default)]
@@ -31,9 +38,16 @@ pub struct Answer {
 }
 
 pub struct Session {
-    connection: Connection,
+    pub(crate) connection: Connection,
+    pub(crate) pricing: Pricing,
+    has_evidence: bool,
     is_attributed: Cell<bool>,
-    catalog: Catalog,
+    /// Apart from the ledger, so that a tie in the teams file fails every query that it touches.
+    has_payers: Cell<bool>,
+    has_phases: Cell<bool>,
+    has_tokens: Cell<bool>,
+    has_stalls: Cell<bool>,
+    pub(crate) catalog: Catalog,
     _scratch: TempDir,
 }
 
@@ -50,61 +64,81 @@ impl Session {
         caching: &Caching,
         progress: &dyn Fn(Progress),
     ) -> Result<Self, Error> {
+        Self::open_for(data, request, &Accounting::default(), caching, progress)
+    }
+
+    /// The same, with a choice of who pays.
+    pub fn open_for(
+        data: &Data,
+        request: &Request,
+        accounting: &Accounting,
+        caching: &Caching,
+        progress: &dyn Fn(Progress),
+    ) -> Result<Self, Error> {
         let scratch = TempDir::with_prefix("whyidle-").map_err(Error::Scratch)?;
-        let catalog = Catalog::open_with(data, &request.filter, scratch.path(), caching, progress)?;
         let connection = Connection::open_in_memory()?;
         rules::run(&connection, rules::SETUP)?;
         connection
             .execute("SET temp_directory = ?", [scratch.path().join("spill").to_string_lossy()])?;
+        connection.execute("SET TimeZone = 'UTC'", [])?;
+        let mut pricing = Pricing::load(&connection, request, accounting)?;
         let zone = request.time_zone.as_deref().unwrap_or("UTC");
         connection.execute("SET TimeZone = ?", [zone]).map_err(|_| Error::TimeZone(zone.into()))?;
 
+        let find = |filter: &Filter, scratch: &Path, allow_empty| match Catalog::open_with(
+            data, filter, scratch, caching, progress,
+        )
+        .map_err(Error::from)
+        {
+            Err(error) if allow_empty && error.is_empty_selection() => Ok(Catalog::default()),
+            found => found,
+        };
+        let catalog = find(&request.filter, scratch.path(), accounting.allow_empty)?;
         let Filter { since, until, .. } = request.filter;
         let scope = params![since.map(|time| time.0), until.map(|time| time.0), request.run];
         connection.execute("INSERT INTO rules.scope VALUES (?, ?, ?)", scope)?;
-        let mut price_list = connection.appender_to_db("price_list", "rules")?;
-        for price in request.prices.iter().flat_map(|list| &list.prices) {
-            price_list.append_row(params![price.line, price.gpu_model, price.price_per_hour])?;
-        }
-        price_list.flush()?;
-        drop(price_list);
+        connection.execute("SET VARIABLE whyidle_by_use = ?", [accounting.basis == Basis::Used])?;
         for (position, entry) in (0..).zip(&request.treatments) {
             let row = params![position, entry.address(), entry.port, entry.role];
             connection.execute("INSERT INTO rules.treatments VALUES (?, ?, ?, ?)", row)?;
         }
 
+        // A bill can be large whatever the evidence is.
+        if accounting.bill.is_none() {
+            parallelism::narrow_for_few_bytes(&connection, &catalog)?;
+        }
         evidence::attach(&connection, &catalog)?;
         rules::run(&connection, rules::INVENTORY)?;
+        parallelism::widen_for_much_time(&connection)?;
+        let has_evidence = match check(&connection, &catalog, data, request) {
+            Err(error) if accounting.allow_empty && error.is_empty_selection() => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        let around = TempDir::new_in(scratch.path()).map_err(Error::Scratch)?;
+        pricing.apply(&connection, |since, until| {
+            let filter =
+                Filter { since: Some(since), until: Some(until), ..request.filter.clone() };
+            find(&filter, around.path(), true)
+        })?;
         rules::run(&connection, rules::VIEWS)?;
-        let is_attributed = Cell::new(false);
-        let session = Self { connection, is_attributed, catalog, _scratch: scratch };
-        session.check(data, request)?;
-        Ok(session)
+        let (is_attributed, has_payers) = (Cell::new(false), Cell::new(false));
+        Ok(Self {
+            connection,
+            pricing,
+            has_evidence,
+            is_attributed,
+            has_payers,
+            has_phases: Cell::new(false),
+            has_tokens: Cell::new(false),
+            has_stalls: Cell::new(false),
+            catalog,
+            _scratch: scratch,
+        })
     }
 
-    fn check(&self, data: &Data, request: &Request) -> Result<(), Error> {
-        let (covered, wanted, tie): (bool, bool, Option<String>) = self.connection.query_row(
-            "SELECT EXISTS (FROM rules.coverage), EXISTS (FROM rules.wanted),
-                    (SELECT min('lines ' || tied_lines || ' give ' || gpu_model) FROM rules.gpu_prices)",
-            [],
-            |row| row.try_into(),
-        )?;
-        let path = data.folder().to_owned();
-        match (&request.run, self.skipped().first(), tie.zip(request.prices.as_ref())) {
-            (_, Some(first), _) if !covered => {
-                Err(whyidle_pipeline::Error::Damaged { path, first: first.clone() }.into())
-            }
-            _ if !covered => Err(Error::NoGpu(path)),
-            (Some(run), ..) if !wanted => Err(Error::RunUsedNoGpu { run: run.clone(), path }),
-            _ if !wanted => Err(whyidle_pipeline::Error::NothingMatches(path).into()),
-            (.., Some((tie, list))) => Err(Error::Prices {
-                path: list.path.clone(),
-                problem: format!(
-                    "{tie} different prices; keep one, or make their names more exact"
-                ),
-            }),
-            _ => Ok(()),
-        }
+    /// False if nothing was recorded in the selection, which only [`Accounting::allow_empty`] lets pass.
+    pub fn has_evidence(&self) -> bool {
+        self.has_evidence
     }
 
     /// One sentence for each file that could not be read.
@@ -119,13 +153,37 @@ impl Session {
             duckdb::Error::DuckDBFailure(_, None) => Error::Query("the query is empty".into()),
             error => Error::Query(error.to_string()),
         };
-        let lower = sql.to_lowercase();
-        if LEDGER_WORDS.iter().any(|word| lower.contains(word)) {
-            self.attributed()?;
-        }
+        self.prepare_for(sql)?;
+        parallelism::use_every_core(&self.connection)?;
         let mut statement = self.connection.prepare(sql).map_err(refuse)?;
         let result = statement.query_arrow([]).map_err(refuse)?;
         Ok(Answer { schema: result.get_schema(), batches: result.collect() })
+    }
+
+    /// Works out what the views that `sql` names are made from.
+    pub(crate) fn prepare_for(&self, sql: &str) -> Result<(), Error> {
+        let lower = sql.to_lowercase();
+        let names = |words: &[&str]| words.iter().chain(OPEN_WORDS).any(|it| lower.contains(it));
+        if names(STALL_WORDS) {
+            self.once(&self.has_stalls, crate::stalls::find)?;
+        }
+        if names(LEDGER_WORDS) {
+            self.attributed()?;
+        }
+        if names(TOKEN_WORDS) {
+            self.with_tokens()?;
+        }
+        if names(PHASE_WORDS) {
+            self.with_phases()?;
+        }
+        Ok(())
+    }
+
+    /// For another thread to fail the statement that is running. If that is one of the rules', the error
+    /// is [`Error::Engine`], and the session can give no ledger any more.
+    pub fn interrupter(&self) -> impl Fn() + Send + use<> {
+        let handle = self.connection.interrupt_handle();
+        move || handle.interrupt()
     }
 
     /// GPU-hours without a price, if a query has needed the ledger.
@@ -133,16 +191,61 @@ impl Session {
         if !self.is_attributed.get() {
             return Ok(None);
         }
-        let sql = "SELECT sum(gpu_seconds) / 3600 FROM main.timeline WHERE cost IS NULL";
+        let sql = "SELECT sum(gpu_seconds) / 3600 FROM rules.priced_blocks WHERE cost IS NULL";
         Ok(self.connection.query_row(sql, [], |row| row.get(0))?)
     }
 
-    /// The connection, with the ledger worked out.
+    /// The connection, with the ledger worked out. Its `phase` may be NULL throughout.
     pub(crate) fn attributed(&self) -> Result<&Connection, Error> {
-        if !self.is_attributed.get() {
-            rules::attribute(&self.connection)?;
-            self.is_attributed.set(true);
+        self.once(&self.has_stalls, crate::stalls::find)?;
+        self.once(&self.is_attributed, rules::attribute)?;
+        self.once(&self.has_payers, |connection| self.pricing.find_payers(connection))
+    }
+
+    /// The same, with each run divided into stages.
+    pub(crate) fn with_phases(&self) -> Result<&Connection, Error> {
+        self.attributed()?;
+        self.once(&self.has_phases, |connection| rules::run(connection, rules::PHASES))
+    }
+
+    /// The same, with the views `serving*` filled.
+    pub(crate) fn with_tokens(&self) -> Result<&Connection, Error> {
+        self.attributed()?;
+        self.once(&self.has_tokens, crate::tokens::account)
+    }
+
+    fn once(
+        &self,
+        is_done: &Cell<bool>,
+        work: impl FnOnce(&Connection) -> Result<(), Error>,
+    ) -> Result<&Connection, Error> {
+        if !is_done.get() {
+            work(&self.connection)?;
+            is_done.set(true);
         }
         Ok(&self.connection)
+    }
+}
+
+fn check(
+    connection: &Connection,
+    catalog: &Catalog,
+    data: &Data,
+    request: &Request,
+) -> Result<(), Error> {
+    let (covered, wanted): (bool, bool) = connection.query_row(
+        "SELECT EXISTS (FROM rules.coverage), EXISTS (FROM rules.wanted)",
+        [],
+        |row| row.try_into(),
+    )?;
+    let path = data.folder().to_owned();
+    match (&request.run, catalog.skipped.first()) {
+        (_, Some(first)) if !covered => {
+            Err(whyidle_pipeline::Error::Damaged { path, first: first.clone() }.into())
+        }
+        _ if !covered && catalog.files().next().is_some() => Err(Error::NoGpu(path)),
+        (Some(run), _) if covered && !wanted => Err(Error::RunUsedNoGpu { run: run.clone(), path }),
+        _ if !wanted => Err(whyidle_pipeline::Error::NothingMatches(path).into()),
+        _ => Ok(()),
     }
 }

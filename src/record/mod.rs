@@ -12,7 +12,7 @@ use std::process::{self, Command};
 
 use anyhow::{Result, anyhow};
 use whyidle_agent::daemon::program::{host_name, nvml_process, parse_name, this_program};
-use whyidle_agent::{Options, Recorder, User};
+use whyidle_agent::{Options, Recorder, Sources, User};
 use whyidle_pipeline::{Data, Origin};
 
 use self::signals::Relay;
@@ -45,6 +45,10 @@ pub struct Args {
     /// Time CUDA's synchronize and allocation calls. Use it when a job works while its GPU does
     #[arg(long)]
     cuda_probes: bool,
+    #[command(flatten)]
+    servers: whyidle_agent::servers::Flags,
+    #[command(flatten)]
+    marks: whyidle_agent::marks::Flags,
     /// Print no summary
     #[arg(long)]
     quiet: bool,
@@ -93,7 +97,7 @@ pub fn run(args: &Args) -> ! {
 }
 
 fn prepare(args: &Args, origin: &Origin, user: Option<User>) -> Result<Recorder> {
-    Recorder::prepare(Options {
+    let options = Options {
         data: Data::parse(&args.out)?,
         origin: origin.clone(),
         nvml_process: nvml_process(args.nvml_lib.as_deref()),
@@ -103,7 +107,8 @@ fn prepare(args: &Args, origin: &Origin, user: Option<User>) -> Result<Recorder>
         cuda_probes: args.cuda_probes,
         user,
         warn: say,
-    })
+    };
+    Recorder::prepare_with(options, Sources::of_command(&args.servers, &args.marks))
 }
 
 /// Exits as a shell does when it cannot start a command.

@@ -7,11 +7,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::tz::TimeZone;
 use whyidle_agent::Recorded;
 use whyidle_pipeline::Origin;
+use whyidle_queries::{Error, Session};
 
 use super::signals::Relay;
+use crate::job::servers::servers_of;
+use crate::job::{Story, screen};
+use crate::render::text::{paragraphs, printable, shell_word};
 use crate::selection::Selection;
+use crate::selection::runs::Runs;
 use crate::{render, report, say};
 
 pub const SUBCOMMAND: &str = "internal-summary";
@@ -38,24 +44,40 @@ pub fn print(data: PathBuf, origin: Origin, recorded: Recorded, relay: &mut Rela
 /// The whole of the summary's process.
 pub fn serve(selection: &Selection) -> Result<()> {
     let whole = Selection { data: selection.data.clone(), ..Selection::default() };
-    let session = match selection.open() {
-        Err(error)
-            if matches!(
-                error.downcast_ref(),
-                Some(whyidle_queries::Error::RunUsedNoGpu { .. })
-            ) =>
-        {
-            let report = format!("whyidle report {}", whole.flags());
-            say(&format!(
-                "the command was not seen using a GPU; `{report}` shows all of this host's"
-            ));
-            return Ok(());
+    let run = selection.run.as_deref().unwrap_or_default();
+    let job = format!("whyidle job {} {}", whole.flags(), shell_word(run));
+    let text = match selection.open() {
+        Err(error) if matches!(error.downcast_ref(), Some(Error::RunUsedNoGpu { .. })) => {
+            of_client(selection, run, &job)?
         }
-        session => session?,
+        session => Some(of_holder(selection, &session?, run, &job)?),
     };
+    match text {
+        Some(text) => write!(io::stderr(), "\n{text}")?,
+        None => say(&format!(
+            "the command was not seen using a GPU; `whyidle report {}` shows all of this host's",
+            whole.flags()
+        )),
+    }
+    Ok(())
+}
+
+fn of_holder(selection: &Selection, session: &Session, run: &str, job: &str) -> Result<String> {
     let found = session.report()?;
     session.skipped().iter().for_each(|skipped| say(skipped));
-    let next = report::next_command(&found, &Selection { run: selection.run.clone(), ..whole });
-    let screen = render::report::screen(&found, &jiff::tz::TimeZone::UTC, &next);
-    Ok(write!(io::stderr(), "\n{screen}")?)
+    let mut sections = render::report::sections(&found, &TimeZone::UTC);
+    sections.extend(screen::servers(&servers_of(run, session, selection)?));
+    let data = selection.data.clone();
+    let own = Selection { data, run: Some(run.into()), ..Selection::default() };
+    let next = [format!("Next: {}", report::next_command(&found, &own)), format!("  or: {job}")];
+    sections.push(next.iter().map(|line| printable(line).into()).collect());
+    Ok(paragraphs(&sections))
+}
+
+/// A client holds no GPU, but its server does.
+fn of_client(selection: &Selection, run: &str, job: &str) -> Result<Option<String>> {
+    let runs = Runs::of(selection)?;
+    let Some(run) = runs.find(run).ok().filter(|run| !run.uses_gpu) else { return Ok(None) };
+    let story = Story::read(&runs.selection, &runs.session, run)?;
+    Ok((!story.servers.is_empty()).then(|| screen::screen(&story, &TimeZone::UTC, job)))
 }

@@ -2,21 +2,58 @@
 
 use jiff::tz::TimeZone;
 use whyidle_pipeline::Timestamp;
+use whyidle_queries::explain::STALL;
 use whyidle_queries::{Finding, Report, Totals};
 
-use super::text::{amount, columns, duration, percent, printable, wrapped};
+use super::text::{
+    amount, bar, columns, duration, paragraphs, percent, printable, with_resource, wrapped,
+};
 
+pub const SIMULATED: &str =
+    "SIMULATED: these figures come from a simulated GPU, not from hardware.";
+/// The resource of imported idle time that nothing explains.
+const IMPORTED: &str = "imported: no kernel evidence";
 const BAR_CELLS: f64 = 24.0;
 const GPUS_SHOWN: usize = 8;
 
 pub fn screen(report: &Report, zone: &TimeZone, next_command: &str) -> String {
-    let next = vec![format!("Next: {}", printable(next_command))];
-    let sections = [heading(report, zone), causes(report), findings(report), gpus(report), next];
-    let sections = sections.iter().filter(|lines| !lines.is_empty());
-    sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    let mut sections = sections(report, zone);
+    sections.push(vec![format!("Next: {}", printable(next_command))]);
+    paragraphs(&sections)
 }
 
-fn heading(report: &Report, zone: &TimeZone) -> Vec<String> {
+/// All but the next command.
+pub fn sections(report: &Report, zone: &TimeZone) -> Vec<Vec<String>> {
+    vec![heading(report, zone), causes(report), findings(report), gpus(report)]
+}
+
+/// The verdict is its first line.
+pub fn heading(report: &Report, zone: &TimeZone) -> Vec<String> {
+    let totals = &report.totals;
+    let scope = scope(report, zone);
+    let mut lines = vec![verdict(report), printable(&scope).into()];
+    if has_notable_stall(report) {
+        lines.insert(1, "Not all of the busy time is work: some is a suspected stall.".into());
+    }
+    let is_told = |finding: &Finding| finding.resource.as_deref() == Some(IMPORTED);
+    if report.has_imports() && !report.findings.iter().any(is_told) {
+        lines.push("Imported idle time has no kernel evidence.".into());
+    }
+    if totals.simulated {
+        lines.push(SIMULATED.into());
+    }
+    lines
+}
+
+/// Whether one leads the findings, or they take a twentieth of the busy time.
+pub fn has_notable_stall(report: &Report) -> bool {
+    let stalls = report.findings.iter().filter(|finding| finding.cause == STALL);
+    report.findings.first().is_some_and(|finding| finding.cause == STALL)
+        || stalls.map(|it| it.gpu_seconds).sum::<f64>() > report.totals.busy_seconds / 20.0
+}
+
+/// Which GPUs, where and when.
+pub fn scope(report: &Report, zone: &TimeZone) -> String {
     let totals = &report.totals;
     let mut models: Vec<_> = report.gpus.iter().map(|gpu| gpu.gpu_model.as_deref()).collect();
     models.dedup();
@@ -29,39 +66,51 @@ fn heading(report: &Report, zone: &TimeZone) -> Vec<String> {
         Some(gpu) if totals.hosts == 1 => gpu.host.clone(),
         _ => format!("{} hosts", totals.hosts),
     };
-    let [start, end] = [totals.start_us, totals.end_us]
-        .map(|us| Timestamp(us).to_jiff().to_zoned_datetime(zone.clone()));
-    let end = end.strftime(if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" });
-    let scope = format!("{what} on {place}, {} to {end}", start.strftime("%F %T"));
-    let mut lines = vec![verdict(totals), printable(&scope).into()];
-    if totals.simulated {
-        lines.push("SIMULATED: these figures come from a simulated GPU, not from hardware.".into());
-    }
-    lines
+    format!("{what} on {place}, {}", period(totals.start_us, totals.end_us, zone))
 }
 
-fn verdict(totals: &Totals) -> String {
+pub fn period(start_us: i64, end_us: i64, zone: &TimeZone) -> String {
+    let [start, end] =
+        [start_us, end_us].map(|us| Timestamp(us).to_jiff().to_zoned_datetime(zone.clone()));
+    let from = start.strftime(if start.offset() == end.offset() { "%F %T" } else { "%F %T %Z" });
+    let to = end.strftime(if start.date() == end.date() { "%T %Z" } else { "%F %T %Z" });
+    format!("{from} to {to}")
+}
+
+/// Each of the three in seconds, with its share of them all.
+pub fn by_state(busy: f64, idle: f64, unobserved: f64) -> String {
     let part = |name, seconds: f64| {
-        format!("{name} {} ({})", duration(seconds), percent(seconds / totals.gpu_seconds))
+        format!("{name} {} ({})", duration(seconds), percent(seconds / (busy + idle + unobserved)))
     };
-    let mut parts = vec![part("busy", totals.busy_seconds), part("idle", totals.idle_seconds)];
+    let mut parts = vec![part("busy", busy), part("idle", idle)];
     // A recording's edges always leave a few milliseconds.
-    if totals.unobserved_seconds >= 0.005 {
-        parts.push(part("unobserved", totals.unobserved_seconds));
+    if unobserved >= 0.005 {
+        parts.push(part("unobserved", unobserved));
     }
+    parts.join(", ")
+}
+
+fn verdict(report: &Report) -> String {
+    let totals = &report.totals;
+    let states = by_state(totals.busy_seconds, totals.idle_seconds, totals.unobserved_seconds);
     let held = match [totals.held_seconds, totals.gpu_seconds].map(duration) {
+        [_, all] if report.has_imports() => format!("GPU time {all}"),
         [held, all] if held == all => format!("GPU held {held}"),
         [held, all] => format!("GPU held {held} of {all}"),
     };
-    let unpriced = format!("{} GPU-hours unpriced", amount(totals.unpriced_hours));
-    let cost = match (totals.cost.map(amount), totals.idle_cost.map(amount)) {
-        (Some(cost), Some(idle)) if totals.unpriced_hours > 0.0 => {
+    let cost = cost_sentence(totals.cost, totals.idle_cost, totals.unpriced_hours);
+    format!("{held}: {states}. {cost}")
+}
+
+pub fn cost_sentence(cost: Option<f64>, idle_cost: Option<f64>, unpriced_hours: f64) -> String {
+    let unpriced = format!("{} GPU-hours unpriced", amount(unpriced_hours));
+    match (cost.map(amount), idle_cost.map(amount)) {
+        (Some(cost), Some(idle)) if unpriced_hours > 0.0 => {
             format!("Cost {cost}, of which idle {idle}; {unpriced}.")
         }
         (Some(cost), Some(idle)) => format!("Cost {cost}, of which idle {idle}."),
         _ => format!("Cost unknown: {unpriced} (see --prices)."),
-    };
-    format!("{held}: {}. {cost}", parts.join(", "))
+    }
 }
 
 fn causes(report: &Report) -> Vec<String> {
@@ -72,7 +121,7 @@ fn causes(report: &Report) -> Vec<String> {
     rows.extend(notable.map(|cause| {
         vec![
             cause.cause.clone(),
-            bar(cause.share),
+            bar(cause.share, BAR_CELLS),
             duration(cause.gpu_seconds),
             percent(cause.share),
             cause.share_of_idle.map(percent).unwrap_or_default(),
@@ -80,11 +129,6 @@ fn causes(report: &Report) -> Vec<String> {
         ]
     }));
     columns(&rows, &[2, 3, 4, 5])
-}
-
-fn bar(share: f64) -> String {
-    let eighths = ((share * BAR_CELLS * 8.0).round() as usize).max(1);
-    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }
 
 fn findings(report: &Report) -> Vec<String> {
@@ -99,11 +143,12 @@ fn findings(report: &Report) -> Vec<String> {
 }
 
 fn finding_title(finding: &Finding, totals: &Totals) -> String {
-    let mut title = finding.cause.clone();
-    title.extend(finding.resource.iter().map(|resource| format!(" ({resource})")));
+    let mut title = with_resource(&finding.cause, finding.resource.as_deref());
     title.extend(finding.workload.iter().map(|workload| format!(" in {workload}")));
     title += &format!(": {}", duration(finding.gpu_seconds));
-    if finding.cause != "unobserved" {
+    if finding.cause == STALL {
+        title += &format!(", {} of busy time", percent(finding.gpu_seconds / totals.busy_seconds));
+    } else if finding.cause != "unobserved" {
         title += &format!(", {} of idle time", percent(finding.gpu_seconds / totals.idle_seconds));
     }
     title.extend(finding.cost.map(|cost| format!(", cost {}", amount(cost))));
@@ -114,7 +159,7 @@ fn finding_title(finding: &Finding, totals: &Totals) -> String {
     title
 }
 
-fn capitalized(text: &str) -> String {
+pub fn capitalized(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }

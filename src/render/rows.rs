@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use whyidle_queries::Answer;
 
 use super::cell::Cell;
-use super::text::{columns, printable, wrapped};
+use super::json;
+use super::text::{columns, inert, wrapped};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -21,7 +22,7 @@ pub enum Format {
 pub fn write(answer: &Answer, format: Format, zone: &TimeZone, out: &mut impl Write) -> Result<()> {
     match format {
         Format::Table => write_table(answer, zone, out),
-        Format::Csv => write_csv(answer, zone, out),
+        Format::Csv => write_cells(names(answer), rows(answer, zone), out),
         Format::Json => write_json(answer, zone, out),
     }
 }
@@ -59,6 +60,9 @@ fn write_table(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result
         Cell::Float(value) if value.abs() >= 1e-4 && value.abs() < 1e9 => {
             format!("{:?}", (value * 1e6).round() / 1e6)
         }
+        Cell::Float(value) if (1e-9..1e-4).contains(&value.abs()) => {
+            format!("{value:.*}", (2.0 - value.abs().log10().floor()) as usize)
+        }
         cell => cell.plain(),
     };
     let mut table = vec![names(answer).collect()];
@@ -77,17 +81,14 @@ fn write_table(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result
     Ok(())
 }
 
-fn write_csv(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result<()> {
+/// As CSV.
+pub fn write_cells(
+    names: impl Iterator<Item = String>,
+    rows: impl Iterator<Item = Result<Vec<Cell>>>,
+    out: &mut impl Write,
+) -> Result<()> {
     let on_terminal = io::stdout().is_terminal();
-    // A spreadsheet would run text that begins like a formula.
-    let inert = |text: String| {
-        let text = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
-            format!("'{text}")
-        } else {
-            text
-        };
-        if on_terminal { printable(&text).into() } else { text }
-    };
+    let inert = |text| inert(text, on_terminal);
     let show = |cell: Cell| match cell {
         Cell::Text(_) | Cell::List(_) | Cell::Object(_) => inert(cell.plain()),
         cell => cell.plain(),
@@ -97,8 +98,8 @@ fn write_csv(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result<(
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
-    csv.write_record(names(answer).map(inert)).map_err(unwrap_io)?;
-    for row in rows(answer, zone) {
+    csv.write_record(names.map(inert)).map_err(unwrap_io)?;
+    for row in rows {
         csv.write_record(row?.into_iter().map(show)).map_err(unwrap_io)?;
     }
     Ok(csv.flush()?)
@@ -116,7 +117,7 @@ fn write_json(answer: &Answer, zone: &TimeZone, out: &mut impl Write) -> Result<
     write!(out, "[")?;
     for (index, row) in rows(answer, zone).enumerate() {
         let object = Cell::Object(keys.iter().cloned().zip(row?).collect());
-        write!(out, "{}{}", if index == 0 { "" } else { ",\n " }, serde_json::to_string(&object)?)?;
+        write!(out, "{}{}", if index == 0 { "" } else { ",\n " }, json::compact(&object)?)?;
     }
     Ok(writeln!(out, "]")?)
 }

@@ -15,7 +15,7 @@ const ATTEMPTS: usize = 2;
 const NOISE: &str = "cpu_contention";
 
 /// `planted` is the true top cause of the first GPU.
-fn check(name: &str, mode: Mode, planted: &str) {
+pub fn check(name: &str, mode: Mode, planted: &str) {
     let scenario = scenarios().into_iter().find(|scenario| scenario.name == name).unwrap();
     if mode != Mode::Proc && !is_root() {
         return;
@@ -62,7 +62,7 @@ cases! {
     an_event_loop_with_decoy_tasks: "asyncio-network", Ebpf, "network";
     a_trainer_with_a_metrics_port: "trainer-with-metrics", Ebpf, "network";
     a_wait_that_never_ends: "endless-wait", Ebpf, "network";
-    cold_mmap: "cold-mmap", Ebpf, "storage";
+    fault_20_a_cold_mapped_file: "cold-mmap", Ebpf, "storage";
     fuse: "fuse", Ebpf, "storage";
     a_checkpoint: "checkpoint", Ebpf, "storage";
     io_uring: "io-uring-file", Ebpf, "storage";

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 use whyidle_gpu_sim::{Config, Simulator};
+use whyidle_pipeline::tables;
 use whyidle_testkit::skip;
 
 use crate::turn::Turn;
@@ -131,6 +132,13 @@ impl Bench {
         rows.remove(0)
     }
 
+    /// How many rows each evidence table has, by its name.
+    pub fn row_counts(&self) -> Value {
+        let count = |name| format!("(SELECT count(*) FROM evidence.{name}) AS {name}");
+        let counts: Vec<_> = tables::ALL.iter().map(|table| count(table.name)).collect();
+        self.row(&format!("SELECT {}", counts.join(", ")))
+    }
+
     /// Cause, resource and share of idle time, largest first.
     pub fn idle_causes(&self) -> Vec<(String, String, f64)> {
         self.idle_causes_where("true")
@@ -187,12 +195,15 @@ pub fn whyidle() -> Command {
 /// A command that the test's own surroundings do not steer.
 pub fn clean(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
+    command.env("WHYIDLE_KUBERNETES_MODE", "off").env("WHYIDLE_MARKS_SOCKET", "off");
     for name in
         ["SUDO_UID", "WHYIDLE_DATA", "WHYIDLE_HOST", "WHYIDLE_CLUSTER", "CUDA_VISIBLE_DEVICES"]
     {
         command.env_remove(name);
     }
-    command.stdin(Stdio::null());
+    // Not this machine's own engine, nor other tests' jobs.
+    command.envs([("WHYIDLE_DOCKER_ENABLED", "false"), ("WHYIDLE_SLURM_ENABLED", "false")]);
+    command.env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID").stdin(Stdio::null());
     command
 }
 

@@ -13,16 +13,20 @@ use crate::bench::{Bench, number, succeed, workload};
 const IDLE: &str = r#"whyidle_gpu_seconds_total state="idle""#;
 const DAY: i64 = 86_400;
 
-fn now() -> f64 {
+pub fn now() -> f64 {
     jiff::Timestamp::now().as_microsecond() as f64 / 1e6
 }
 
-fn shift_clock(bench: &Bench, seconds: i64) {
+pub fn shift_clock(bench: &Bench, seconds: i64) {
     symlink(seconds.to_string(), bench.path("next-shift")).unwrap();
     fs::rename(bench.path("next-shift"), bench.path("shift")).unwrap();
 }
 
 pub fn shifted_agent(bench: &Bench) -> Agent {
+    bench.start_agent(&mut shifted_command(bench, ""))
+}
+
+pub fn shifted_command(bench: &Bench, config: &str) -> Command {
     let library = bench.path("shifted_clock.so");
     if !library.exists() {
         succeed(
@@ -32,8 +36,9 @@ pub fn shifted_agent(bench: &Bench) -> Agent {
                 .arg(workload("shifted_clock.c")),
         );
     }
-    let mut command = bench.agent_command(&[], "");
-    bench.start_agent(command.env("LD_PRELOAD", library).env("CLOCK_SHIFT", bench.path("shift")))
+    let mut command = bench.agent_command(&[], config);
+    command.env("LD_PRELOAD", library).env("CLOCK_SHIFT", bench.path("shift"));
+    command
 }
 
 /// Shifts the clock so that midnight is this near, and returns that midnight and its true time.

@@ -1,8 +1,10 @@
 //! Drivers that lack calls, refuse them, use another clock, hang or crash.
 
 mod daemon;
+mod dcgm;
 mod faults;
 mod field;
+mod sharing;
 
 use whyidle_gpu_sim::Config;
 use whyidle_testkit::python_with;

@@ -60,7 +60,9 @@ impl Image {
         let console = File::create(folder.join("console")).unwrap();
         let mut qemu = clean("timeout");
         qemu.arg(LIMIT_SECONDS).arg(self.tools.join("qemu")).current_dir(&folder);
-        qemu.args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "1500"]);
+        // With a thread for each CPU, QEMU 7.2 can hang or crash a kernel that patches its own code,
+        // as switching a tracepoint on or off does.
+        qemu.args(["-accel", "tcg,thread=single", "-cpu", "max", "-smp", "2", "-m", "1500"]);
         qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
         // The one disk driver that these kernels have built in. The limit makes its reads slow.
         qemu.args(["-drive", "id=disk,file=disk,format=raw,if=none,throttling.iops-read=15"]);

@@ -190,8 +190,10 @@ fn only_the_commands_tree_is_traced_and_no_arguments_are_stored() {
     assert_eq!(traced["names"], serde_json::json!(["sh", "sleep"]));
     let held = bench.row("SELECT cause, resource, sum(gpu_seconds) AS s FROM ledger WHERE run IS NOT NULL GROUP BY ALL");
     assert!(held["resource"] == "the holder was not traced" && number(&held["s"]) > 1.0, "{held}");
-    for table in whyidle_pipeline::tables::ALL {
-        let text = stdout(&succeed(bench.read("sql").arg(format!("FROM evidence.{}", table.name))));
-        assert!(!text.contains("hunter2"), "{text}");
-    }
+    let tables = whyidle_pipeline::tables::ALL.iter();
+    let rows = tables
+        .map(|table| format!("SELECT stored::VARCHAR FROM evidence.{} AS stored", table.name));
+    let everything = rows.collect::<Vec<_>>().join(" UNION ALL ");
+    let text = stdout(&succeed(bench.read("sql").args(["--format", "csv", &everything])));
+    assert!(text.contains("sleep") && !text.contains("hunter2"), "{text}");
 }

@@ -3,7 +3,9 @@
 #![cfg(target_os = "linux")]
 
 mod accuracy;
+mod advise;
 mod agent;
+mod batching;
 mod bench;
 mod causes;
 mod doctor;
@@ -13,11 +15,17 @@ mod guest;
 mod hardware_kit;
 mod job;
 mod kernels;
+mod llama;
+mod marks;
+mod metered;
+mod owners;
+mod phases;
 mod probes;
 mod programs;
 mod reading;
 mod released;
 mod scope;
+mod scraping;
 mod storage;
 mod turn;
 mod unprivileged;

@@ -99,9 +99,14 @@ fn sql_has_the_contracts_columns_lists_its_views_and_explains_every_cause() {
         "SELECT cause FROM (SELECT cause FROM ledger UNION SELECT cause FROM rules.meanings)
                        ANTI JOIN (FROM causes WHERE detected) USING (cause)";
     assert_eq!(bench.rows(unexplained), Vec::<Value>::new());
-    for view in bench.rows("FROM views") {
-        bench.rows(&format!("FROM {}", view["name"].as_str().unwrap()));
-    }
+    let views = bench.rows("FROM views");
+    let copy = |view: &Value| {
+        format!("CREATE TEMP TABLE \"copy of {0}\" AS FROM {0};", view["name"].as_str().unwrap())
+    };
+    let copies: String = views.iter().map(copy).collect();
+    let copied =
+        bench.row(&format!("{copies} SELECT count(*) AS n FROM duckdb_tables() WHERE temporary"));
+    assert_eq!(copied["n"], views.len());
 }
 
 #[test]

@@ -256,7 +256,7 @@ fn events_that_overflow_while_the_agent_is_stopped_are_counted_and_made_good() {
 #[test]
 fn a_pid_that_is_used_again_is_another_process_and_another_run() {
     let Some(python) = python_as_root() else { return };
-    let bench = Bench::shared();
+    let bench = Bench::new();
     // In a PID namespace of its own, where the next pid can be chosen.
     let script = r#"
         "$@" & agent=$!

@@ -8,6 +8,25 @@ use whyidle_testkit::python_with;
 
 use crate::bench::{Bench, clean, is_root, number, succeed, workload};
 
+/// Each with its host, and the tables that a plain job leaves empty.
+const FIXTURES: [(&str, &str, &[&str]); 3] = [
+    ("v1-agent", "node-1", &["events", "mig_slices", "mig_samples"]),
+    ("v1-pods", "vm", &["allocations"]),
+    (
+        "v1-serving",
+        "node-1",
+        &[
+            "servers",
+            "server_holders",
+            "server_samples",
+            "server_latencies",
+            "marks",
+            "mounts",
+            "process_reads",
+        ],
+    ),
+];
+
 #[test]
 fn pyarrow_reads_every_file() {
     let Some(python) = python_with(&["pyarrow"]).filter(|_| is_root()) else { return };
@@ -15,29 +34,29 @@ fn pyarrow_reads_every_file() {
     bench.record_shape(&python, &["--label", "a=b", "--host", host], &["listening", "cpu"], "4");
     let read = succeed(clean(python).arg(workload("read_parquet.py")).arg(&bench.data).arg(host));
     let counts: Value = serde_json::from_slice(&read.stdout).unwrap();
-    let needs_mig_or_trouble = ["events", "gaps", "mig_slices", "mig_samples"];
-    let tables = whyidle_pipeline::tables::ALL.iter();
-    for table in tables.filter(|table| !needs_mig_or_trouble.contains(&table.name)) {
-        let ours = bench.row(&format!("SELECT count(*) AS n FROM evidence.{}", table.name));
-        assert_eq!(counts[table.name], ours["n"], "{}", table.name);
+    let in_a_fixture = FIXTURES.iter().flat_map(|(.., tables)| *tables);
+    let needs_more_than_a_job: Vec<_> = in_a_fixture.chain(&["gaps"]).copied().collect();
+    let (tables, ours) = (whyidle_pipeline::tables::ALL.iter(), bench.row_counts());
+    for table in tables.filter(|table| !needs_more_than_a_job.contains(&table.name)) {
+        assert_eq!(counts[table.name], ours[table.name], "{}", table.name);
     }
 }
 
 #[test]
 fn pyarrow_reads_a_daemons_files() {
     let Some(python) = python_with(&["pyarrow"]) else { return };
-    let bench = Bench::shared();
-    std::fs::create_dir(&bench.data).unwrap();
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/v1-agent/v1");
-    succeed(clean("cp").args(["-r", stored]).arg(&bench.data));
-    let read =
-        succeed(clean(python).arg(workload("read_parquet.py")).arg(&bench.data).arg("node-1"));
-    let counts: Value = serde_json::from_slice(&read.stdout).unwrap();
-    for table in ["events", "mig_slices", "mig_samples"] {
-        assert_eq!(
-            counts[table],
-            bench.row(&format!("SELECT count(*) AS n FROM evidence.{table}"))["n"]
-        );
+    for (fixture, host, tables) in FIXTURES {
+        let bench = Bench::shared();
+        std::fs::create_dir(&bench.data).unwrap();
+        let stored = format!("{}/tests/data/{fixture}/v1", env!("CARGO_MANIFEST_DIR"));
+        succeed(clean("cp").args(["-r", &stored]).arg(&bench.data));
+        let read =
+            succeed(clean(&python).arg(workload("read_parquet.py")).arg(&bench.data).arg(host));
+        let counts: Value = serde_json::from_slice(&read.stdout).unwrap();
+        let ours = bench.row_counts();
+        for table in tables {
+            assert_eq!(counts[table], ours[table], "{table}");
+        }
     }
 }
 

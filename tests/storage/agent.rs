@@ -19,6 +19,7 @@ fn a_killed_agent_loses_at_most_five_seconds_and_the_ledger_adds_up() {
     let start = |fault| {
         place.proxy.set(move |_| fault);
         let mut command = place.command(Path::new(WHYIDLE).with_file_name("whyidle-agent"));
+        command.envs([("WHYIDLE_DOCKER_ENABLED", "false"), ("WHYIDLE_SLURM_ENABLED", "false")]);
         command.args(["--out", &place.url, "--listen", "127.0.0.1:0"]);
         command
             .arg("--config")

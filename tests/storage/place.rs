@@ -144,7 +144,7 @@ impl Place {
             std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"),
         );
         command.env("HOME", self.path("home")).env("XDG_STATE_HOME", self.path("state"));
-        command.env("WHYIDLE_DATA", &self.url);
+        command.env("WHYIDLE_DATA", &self.url).env("WHYIDLE_KUBERNETES_MODE", "off");
         command
     }
 

@@ -77,7 +77,7 @@ def greedy():
 
 def storms():
     """Obeys lines of `forks SECONDS`, `threads COUNT`, `churn COUNT` and `join`."""
-    gpu, threads, go = hold(), [], threading.Event()
+    gpu, threads = hold(), []
     threading.stack_size(64 << 10)
     for line in sys.stdin:
         order, amount = (line.split() + ["0"])[:2]
@@ -87,18 +87,21 @@ def storms():
                 storm.wait()
         elif order == "threads":
             for _ in range(int(amount)):
-                threads.append(threading.Thread(target=go.wait, daemon=True))
-                threads[-1].start()
+                go = threading.Event()
+                thread = threading.Thread(target=go.wait, daemon=True)
+                thread.start()
+                threads.append((thread, go))
         elif order == "churn":
             for _ in range(int(amount)):
                 brief = threading.Thread()
                 brief.start()
                 brief.join()
         elif order == "join":
-            go.set()
+            # One by one: thousands that wake together can fight over the GIL for minutes.
             while threads:
-                threads.pop().join()
-            go.clear()
+                thread, go = threads.pop()
+                go.set()
+                thread.join()
         gpu.step(0.05)
         print("done", flush=True)
 

@@ -53,6 +53,7 @@ fi
 /bin/busybox --install -s /bin
 export PATH=/bin CUDA=/driver/libcuda.so.1 DATASET=/disk/dataset mode
 export UPSTREAM=127.0.0.1:7001 DECOY=127.0.0.1:7002 SERVER=127.0.0.1:7003
+export WHYIDLE_MARKS_SOCKET=off
 mkdir -p /proc /sys /dev /run /disk
 mkdir -m 1777 /tmp /out
 mount -t proc proc /proc

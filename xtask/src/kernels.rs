@@ -36,7 +36,7 @@ pub fn fetch() -> Result<()> {
     if fs::read_to_string(folder.join("stamp")).is_ok_and(|stamp| stamp == wanted) {
         return Ok(());
     }
-    if !cfg!(target_arch = "x86_64") || !Path::new(KEYRING).exists() {
+    if !has_apt() {
         eprintln!("The tests on other kernels will skip: they need x86-64, apt and {KEYRING}");
         return Ok(());
     }
@@ -58,6 +58,20 @@ pub fn fetch() -> Result<()> {
     fs::remove_dir_all(&apt.0)?;
     // Written last, so an interrupted fetch is done again.
     Ok(fs::write(folder.join("stamp"), wanted)?)
+}
+
+pub fn has_apt() -> bool {
+    cfg!(target_arch = "x86_64") && Path::new(KEYRING).exists()
+}
+
+/// Unpacks one package, without what it depends on, into `folder`.
+pub fn unpack(package: &str, folder: &Path) -> Result<()> {
+    let apt = Apt::start(folder.join("apt")).context("cannot read Debian's lists of packages")?;
+    run(apt.command("apt-get").args(["download", package]))?;
+    for file in packages_in(&apt.0)? {
+        run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(folder))?;
+    }
+    Ok(fs::remove_dir_all(&apt.0)?)
 }
 
 /// The state folder of an apt that believes that nothing is installed.

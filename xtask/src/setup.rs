@@ -6,15 +6,30 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::run;
+use crate::{kernels, run};
 
 const CONDA_PACKAGES: &[&str] =
     &["python=3.12", "pytorch-cpu", "numpy", "pyarrow", "pyzmq", "ipykernel", "pip"];
-const PIP_PACKAGES: &[&str] = &["nvidia-ml-py", "ruff", "mypy"];
+const PIP_PACKAGES: &[&str] = &[
+    "nvidia-ml-py",
+    "ruff",
+    "mypy",
+    "gguf",
+    "huggingface-hub",
+    "opentelemetry-sdk",
+    "opentelemetry-exporter-otlp-proto-http",
+];
 const MINIO_PACKAGES: &[&str] = &["minio-server", "minio-client"];
+const KUBERNETES_PACKAGES: &[&str] =
+    &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"];
+const LLAMA_PACKAGES: &[&str] = &["llama.cpp=*=cpu*"];
+const MODEL: &str = "distilbert/distilgpt2";
+const MODEL_SCRIPT: &str = include_str!("../small_model.py");
+const PERFETTO_PACKAGES: &[&str] = &["perfetto==0.59.1", "protobuf"];
 const AZURITE: &str = "azurite@3.35.0";
+const WEB_PACKAGES: &[&str] = &["playwright-core@1.66.1", "typescript@7.1.2"];
 
-/// Installs the Python and the object stores that the tests look for, and prints Python's `bin` folder.
+/// Installs the Python and the servers that the tests look for, and prints Python's `bin` folder.
 pub fn test_tools() -> Result<()> {
     let python = once("python", &[CONDA_PACKAGES, PIP_PACKAGES].concat(), |prefix| {
         conda_create(prefix, CONDA_PACKAGES)?;
@@ -22,14 +37,30 @@ pub fn test_tools() -> Result<()> {
         pip.args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore"]);
         run(pip.args(PIP_PACKAGES).stdout(std::io::stderr()))
     })?;
-    once("minio", MINIO_PACKAGES, |prefix| conda_create(prefix, MINIO_PACKAGES))?;
-    once("azurite", &[AZURITE], |prefix| {
-        fs::create_dir_all(prefix)?;
-        let mut npm = Command::new("npm");
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-        run(npm.arg("--prefix").arg(prefix).arg(AZURITE).stdout(std::io::stderr()))
-            .context("this needs npm on PATH")
+    once("perfetto", PERFETTO_PACKAGES, |prefix| {
+        let mut pip = Command::new(python.join("bin/python"));
+        pip.args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore", "--upgrade"]);
+        run(pip.arg("--target").arg(prefix).args(PERFETTO_PACKAGES).stdout(std::io::stderr()))
     })?;
+    once("minio", MINIO_PACKAGES, |prefix| conda_create(prefix, MINIO_PACKAGES))?;
+    once("kubernetes", KUBERNETES_PACKAGES, |prefix| conda_create(prefix, KUBERNETES_PACKAGES))?;
+    once("azurite", &[AZURITE], |prefix| npm_install(prefix, &[AZURITE]))?;
+    once("web", WEB_PACKAGES, |prefix| npm_install(prefix, WEB_PACKAGES))?;
+    // conda-forge's has no promtool.
+    if kernels::has_apt() {
+        once("prometheus", &["prometheus"], |prefix| kernels::unpack("prometheus", prefix))?;
+    }
+    once("llama", LLAMA_PACKAGES, |prefix| conda_create(prefix, LLAMA_PACKAGES))?;
+    let model = once("model", &[MODEL, MODEL_SCRIPT], |prefix| {
+        fs::create_dir_all(prefix)?;
+        let mut convert = Command::new(python.join("bin/python"));
+        convert.args(["-c", MODEL_SCRIPT, MODEL]).arg(prefix.join("small.gguf"));
+        run(convert.env("HF_HUB_DISABLE_PROGRESS_BARS", "1").stdout(std::io::stderr()))
+            .with_context(|| format!("cannot get {MODEL} from Hugging Face"))
+    });
+    if let Err(error) = model {
+        eprintln!("{error:#}; the test of llama-server will be skipped");
+    }
     println!("{}", python.join("bin").display());
     Ok(())
 }
@@ -69,6 +100,14 @@ fn rustc(arguments: &[&str]) -> Result<String> {
 
 fn tool(name: &str) -> Result<PathBuf> {
     Ok(whyidle_testkit::tools_folder().context("HOME is not set")?.join(name))
+}
+
+fn npm_install(prefix: &Path, packages: &[&str]) -> Result<()> {
+    fs::create_dir_all(prefix)?;
+    let mut npm = Command::new("npm");
+    npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+    run(npm.arg("--prefix").arg(prefix).args(packages).stdout(std::io::stderr()))
+        .context("this needs npm on PATH")
 }
 
 fn conda_create(prefix: &Path, packages: &[&str]) -> Result<()> {

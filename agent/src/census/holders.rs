@@ -54,7 +54,7 @@ impl Census {
         self.last_number
     }
 
-    fn run_of(&self, pid: i32) -> Option<String> {
+    pub fn run_of(&self, pid: i32) -> Option<String> {
         let Some((run, command)) = &self.command else { return self.members.get(&pid).cloned() };
         let ancestors = std::iter::successors(Some(pid), |pid| Some(stat_of(*pid)?.ppid));
         ancestors.take(MAX_ANCESTORS).any(|ancestor| ancestor == *command).then(|| run.clone())

@@ -2,6 +2,7 @@
 
 mod holders;
 mod lookup;
+mod sighting;
 
 use std::collections::{HashMap, HashSet};
 
@@ -153,6 +154,17 @@ impl Census {
     pub fn living_processes(&self) -> impl Iterator<Item = (i32, Option<&String>)> {
         let living = self.processes.values().filter(|process| process.ended_ns.is_none());
         living.map(|process| (process.row.pid, process.row.run.as_ref()))
+    }
+
+    /// The row and start of each traced process.
+    pub fn living_rows(&self) -> impl Iterator<Item = (&Process, u64)> {
+        let living = self.processes.values().filter(|process| process.ended_ns.is_none());
+        living.filter_map(|process| Some((&process.row, process.started_ns?)))
+    }
+
+    /// It grows with each new process or thread.
+    pub fn last_number(&self) -> i64 {
+        self.last_number
     }
 
     /// `None` unless all of the run's traced processes are known to have ended.

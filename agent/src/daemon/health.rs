@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use crate::owners::SourceHealth;
+use crate::servers::TargetHealth;
 use crate::{NvmlState, Status};
 
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 /// A loss counts against health for this long.
 const RECENT: Duration = Duration::from_secs(30);
 
-pub const CHECKS: [&str; 6] = ["loop", "spool", "upload", "nvml", "tracing", "overflow"];
+pub const CHECKS: [&str; 7] = ["loop", "spool", "upload", "nvml", "tracing", "overflow", "owners"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,10 +38,14 @@ pub struct Health {
     pub source: Option<&'static str>,
     pub nvml: Option<&'static str>,
     pub gpus: usize,
+    /// They have no say in `status`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<TargetHealth>,
 }
 
 pub struct Snapshot {
     pub status: Status,
+    pub sources: SourceHealth,
     pub taken: Instant,
     last_drop: Option<Instant>,
     last_overflow: Option<Instant>,
@@ -50,7 +56,7 @@ pub struct Snapshot {
 pub struct Board(Arc<Mutex<Option<Arc<Snapshot>>>>);
 
 impl Board {
-    pub fn post(&self, status: Status) {
+    pub fn post(&self, status: Status, sources: SourceHealth) {
         let (taken, before) = (Instant::now(), self.read());
         let losses =
             |of: &Status| [of.storage.dropped_flushes, of.lost_events + of.untraced_threads];
@@ -59,7 +65,7 @@ impl Board {
         });
         let [last_drop, last_overflow] =
             [0, 1].map(|kind| (losses(&status)[kind] > old[kind]).then_some(taken).or(times[kind]));
-        let snapshot = Arc::new(Snapshot { status, taken, last_drop, last_overflow });
+        let snapshot = Arc::new(Snapshot { status, sources, taken, last_drop, last_overflow });
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(snapshot);
     }
 
@@ -106,7 +112,9 @@ impl Snapshot {
         let reason = |(check, status, detail): (_, _, Option<String>)| {
             Some(Reason { check, status, detail: detail? })
         };
-        found.into_iter().filter_map(reason).collect()
+        let owners = self.sources.problems.iter().cloned();
+        let owners = owners.map(|problem| ("owners", Verdict::Degraded, Some(problem)));
+        found.into_iter().chain(owners).filter_map(reason).collect()
     }
 }
 
@@ -122,6 +130,7 @@ impl Health {
             source: status.map(|status| status.source),
             nvml: status.map(|status| name_of(status.gpus.state)),
             gpus: status.map_or(0, |status| status.gpus.gpus.len()),
+            servers: snapshot.map(|snapshot| snapshot.sources.targets.clone()).unwrap_or_default(),
         }
     }
 

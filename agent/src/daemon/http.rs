@@ -29,7 +29,7 @@ const BIND_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// The default port may be another agent's, as in a rolling upgrade: it is taken when it is free.
 pub fn serve(config: &Config, board: Board) -> Result<()> {
     let Some(address) = config.listen else { return Ok(()) };
-    let mut bound = match bind(address) {
+    let bound = match bind(address) {
         Err(error) if config.listens_by_default() => {
             tracing::warn!("no /healthz or /metrics until {address} can be used: {error}");
             None
@@ -41,16 +41,24 @@ pub fn serve(config: &Config, board: Board) -> Result<()> {
     let router = routes(Metrics::new(config, board.clone()), board);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let work = async move {
-        loop {
-            match bound.take().map(tokio::net::TcpListener::from_std) {
-                Some(Ok(listener)) => break accept(listener, router).await,
-                _ => sleep(BIND_AGAIN_AFTER).await,
-            }
-            bound = bind(address).ok();
-        }
+        accept(when_bound(bound, || bind(address)).await, |_| router.clone()).await;
     };
     thread::Builder::new().name("whyidle-http".into()).spawn(move || runtime.block_on(work))?;
     Ok(())
+}
+
+/// The listener that is `bound`, or else the first that `bind` gives.
+pub async fn when_bound(
+    mut bound: Option<TcpListener>,
+    bind: impl Fn() -> std::io::Result<TcpListener>,
+) -> tokio::net::TcpListener {
+    loop {
+        match bound.take().map(tokio::net::TcpListener::from_std) {
+            Some(Ok(listener)) => return listener,
+            _ => sleep(BIND_AGAIN_AFTER).await,
+        }
+        bound = bind().ok();
+    }
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -62,7 +70,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// `axum::serve` would keep any number of connections, for any time.
-async fn accept(listener: tokio::net::TcpListener, router: Router) {
+pub async fn accept(listener: tokio::net::TcpListener, router_for: impl Fn(SocketAddr) -> Router) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -82,7 +90,7 @@ async fn accept(listener: tokio::net::TcpListener, router: Router) {
             .keep_alive(false)
             .half_close(true)
             .max_buf_size(MAX_REQUEST_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router_for(peer)));
         open.push_back(tokio::spawn(async { drop(timeout(CONNECTION_LIFE, connection).await) }));
     }
 }

@@ -3,7 +3,8 @@
 pub(crate) mod config;
 mod control;
 mod health;
-mod http;
+pub(crate) mod http;
+pub mod local;
 mod logs;
 mod metrics;
 mod notify;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub(crate) use whyidle_metrics::is_active;
 
 /// The hidden subcommand that calls [`serve_nvml`](crate::serve_nvml).
 pub const NVML_SUBCOMMAND: &str = "internal-nvml";
@@ -41,11 +42,6 @@ pub(crate) fn raise_descriptor_limit() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
-}
-
-/// Whether a terminal would obey it: a control character or a change of direction.
-pub(crate) fn is_active(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line that a terminal only shows.

@@ -15,7 +15,7 @@ use super::control::{self, Caller, DONE};
 use super::health::{self, Board, Health};
 use super::notify::Notifier;
 use super::{http, logs, program, signals};
-use crate::{NvmlState, Tracing, Watch, WatchOptions};
+use crate::{NvmlState, Sources, Tracing, Watch, WatchOptions};
 
 const POST_EVERY: Duration = Duration::from_secs(1);
 /// Callers that gave up on a hung driver must not use up descriptors.
@@ -49,7 +49,7 @@ fn serve(config: Config, data: Data) -> Result<()> {
         logs::warn(&format!("`release` cannot reach this agent, so use SIGUSR1: {error}"));
     }
     let (origin, spool) = (config.origin, config.spooling.folder_for(&data));
-    let watch = Watch::start(WatchOptions {
+    let options = WatchOptions {
         data: data.clone(),
         origin: origin.clone(),
         spooling: config.spooling,
@@ -59,7 +59,10 @@ fn serve(config: Config, data: Data) -> Result<()> {
         cuda_probes: config.cuda_probes,
         tracing: config.tracing,
         warn: logs::warn,
-    })?;
+    };
+    let Config { dcgm, kubernetes, slurm, docker, servers, marks, .. } = config;
+    let watch =
+        Watch::start_with(options, Sources { dcgm, kubernetes, slurm, docker, servers, marks })?;
     info!(
         version = env!("CARGO_PKG_VERSION"),
         pid = std::process::id(),
@@ -162,7 +165,7 @@ impl Service {
                 );
             }
         }
-        self.board.post(status);
+        self.board.post(status, self.watch.source_health());
         self.posted = Some(Instant::now());
         self.notifier.status(&Health::of(self.board.read().as_deref()).line());
         if state == NvmlState::Released {

@@ -99,6 +99,17 @@ pub fn nvml(config: &Config) -> Finding {
         .map_or_else(|error| Finding::from_error(Verdict::Fail, &error, fix), Finding::ok)
 }
 
+pub fn dcgm(config: &Config) -> Finding {
+    let Some(url) = &config.dcgm.url else {
+        let detail = "dcgm.url is not set; MIG slices before Hopper need it for their utilization";
+        return Finding { status: Verdict::Skipped, ..Finding::ok(detail) };
+    };
+    gpu::dcgm::check(url).map_or_else(
+        |error| Finding::from_error(Verdict::Warn, &error, "check dcgm.url"),
+        Finding::ok,
+    )
+}
+
 fn wants_ebpf(config: &Config) -> bool {
     matches!(config.tracing, Tracing::Auto | Tracing::Ebpf)
 }

@@ -1,6 +1,8 @@
 //! `doctor`: whether this host can be recorded, and how to mend what stands in the way.
 
 mod host;
+mod kubernetes;
+mod servers;
 mod storage;
 
 use std::sync::{Arc, mpsc};
@@ -73,13 +75,16 @@ impl Finding {
 /// Its name, the verdict if it never ends, and the check.
 type Check = (&'static str, Verdict, fn(&Config) -> Finding);
 
-const CHECKS: [Check; 8] = [
+const CHECKS: [Check; 11] = [
     ("kernel", Verdict::Warn, host::kernel),
     ("btf", Verdict::Warn, host::btf),
     ("capabilities", Verdict::Warn, host::capabilities),
     ("bpf", Verdict::Warn, host::bpf),
     ("pid_namespace", Verdict::Warn, host::pid_namespace),
     ("nvml", Verdict::Fail, host::nvml),
+    ("dcgm", Verdict::Warn, host::dcgm),
+    ("kubernetes", Verdict::Warn, kubernetes::servers),
+    ("scrape", Verdict::Warn, servers::targets),
     ("spool", Verdict::Fail, storage::spool),
     ("data", Verdict::Fail, storage::data),
 ];

@@ -7,7 +7,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use whyidle_pipeline::tables::{Gpu, GpuState};
 
-use super::messages::{Interval, Poll, ProcessUse, Reading, Trouble};
+use super::messages::{Interval, NO_UTILIZATION, Poll, ProcessUse, Reading, Trouble};
 use super::mig::Slices;
 use super::raw;
 use super::utilization::Utilization;
@@ -79,7 +79,12 @@ impl<'nvml> Reader<'nvml> {
             Err(NvmlError::NotSupported) if self.is_in_mig_mode() => {
                 Err("NVML has no utilization in MIG mode".into())
             }
-            Err(NvmlError::NotSupported) => Err("NVML has no utilization for this GPU".into()),
+            Err(NvmlError::NotSupported) => Err(NO_UTILIZATION.into()),
+            Err(NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_))
+                if !self.is_in_mig_mode() =>
+            {
+                Err(NO_UTILIZATION.into())
+            }
             Err(error) => Err(why(&error)),
         };
         self.utilization.add_point(clock::now_ns(), reading);
@@ -161,6 +166,11 @@ impl<'nvml> Reader<'nvml> {
                 _ => self.discarded += 1,
             }
         }
+        // One answer's figures are means over the same time, though each is dated by its process's
+        // last turn. Kept apart, those dates would favour whoever ran last on a shared card.
+        let newest_ns = uses.iter().map(|used| used.at_ns).max().unwrap_or_default();
+        let new = uses.iter_mut().filter(|used| Some(used.at_ns) > since_ns);
+        new.for_each(|used| used.at_ns = newest_ns);
         // With no cursor, the answer averages the ring's whole history.
         if is_first { Vec::new() } else { uses }
     }

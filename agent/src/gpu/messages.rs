@@ -92,5 +92,35 @@ pub struct Interval {
     pub end_ns: u64,
     /// Or why there is none.
     pub reading: Result<Reading, String>,
-    pub from_ring: bool,
+    pub method: Method,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Method {
+    Ring,
+    /// Single readings, of a card or of a slice's GPM.
+    Point,
+    Dcgm,
+}
+
+impl Method {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ring => "ring",
+            Self::Point => "point",
+            Self::Dcgm => "dcgm",
+        }
+    }
+}
+
+pub const NO_UTILIZATION: &str = "NVML has no utilization for this GPU";
+pub const NO_GPM: &str = "NVML has no utilization in MIG mode without GPM";
+pub const NO_GPM_READING: &str = "GPM gave no utilization for this MIG slice";
+
+impl Interval {
+    /// Whether the device works, and only NVML cannot measure it.
+    pub fn is_beyond_nvml(&self) -> bool {
+        let reasons = [NO_UTILIZATION, NO_GPM, NO_GPM_READING];
+        self.reading.as_ref().is_err_and(|why| reasons.contains(&why.as_str()))
+    }
 }

@@ -9,7 +9,7 @@ use nvml_wrapper::{Device, Nvml};
 use whyidle_pipeline::tables::MigSlice;
 
 use super::gpm::{self, Sample};
-use super::messages::{Holder, Interval, Reading};
+use super::messages::{Holder, Interval, Method, NO_GPM, NO_GPM_READING, Reading};
 use super::raw::{self, SUCCESS};
 use crate::clock::{self, MILLISECOND_NS};
 
@@ -157,16 +157,16 @@ impl<'nvml> Slices<'nvml> {
         let busy_percent = match &row.mig_uuid {
             None if is_sized => Ok(0),
             None => Err("NVML does not give the sizes of MIG slices"),
-            Some(_) if !has_gpm => Err("NVML has no utilization in MIG mode without GPM"),
+            Some(_) if !has_gpm => Err(NO_GPM),
             Some(_) => (sample.as_ref().zip(earlier))
                 .and_then(|(sample, earlier)| sample.busy_percent_since(earlier))
-                .ok_or("GPM gave no utilization for this MIG slice"),
+                .ok_or(NO_GPM_READING),
         };
         self.last.insert(row.mig_uuid.clone(), (end_ns, sample));
         let reading = busy_percent
             .map(|busy_percent| Reading { busy_percent, memory_busy_percent: None })
             .map_err(String::from);
-        Some(Interval { start_ns: since_ns?, end_ns, reading, from_ring: false })
+        Some(Interval { start_ns: since_ns?, end_ns, reading, method: Method::Point })
     }
 }
 

@@ -6,6 +6,7 @@
 mod card;
 mod check;
 mod child;
+pub mod dcgm;
 mod device;
 mod gpm;
 mod health;
@@ -29,10 +30,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use whyidle_pipeline::Evidence;
-use whyidle_pipeline::tables::{Event, Gpu};
+use whyidle_pipeline::tables::{Event, Gpu, MigSlice};
 
 use self::card::Card;
 pub use self::check::check;
+use self::dcgm::Exporter;
 use self::health::{Health, RELEASED};
 use self::keeper::{Heard, Keeper};
 use self::messages::Message;
@@ -57,6 +59,7 @@ pub struct GpuSource {
     health: Health,
     cards: BTreeMap<String, Card>,
     polls: Polls,
+    exporter: Option<Exporter>,
     discarded: u64,
     /// Time, kind, card and detail.
     events: Vec<(u64, &'static str, Option<String>, String)>,
@@ -79,6 +82,11 @@ impl GpuSource {
         source
     }
 
+    /// Has a dcgm-exporter stand in where NVML has no utilization, if the settings name one.
+    pub fn with_dcgm(self, settings: dcgm::Settings) -> Self {
+        Self { exporter: Exporter::start(settings), ..self }
+    }
+
     fn new(command: Command, warn: Warn, keeps: bool) -> Self {
         Self {
             keeper: Keeper::new(command),
@@ -89,6 +97,7 @@ impl GpuSource {
             health: Health::default(),
             cards: BTreeMap::new(),
             polls: Polls::default(),
+            exporter: None,
             discarded: 0,
             events: Vec::new(),
         }
@@ -114,16 +123,40 @@ impl GpuSource {
         self.cards.len()
     }
 
+    /// Every card that is known, with the MIG slices that it has now. The rows have no times.
+    pub fn devices(&self) -> Vec<(Gpu, Vec<MigSlice>)> {
+        self.cards.values().map(|card| (card.gpu.clone(), card.carved())).collect()
+    }
+
     pub fn receive(&mut self) {
         while let Some(heard) = self.keeper.next() {
             self.hear(heard);
         }
         self.examine();
+        self.exporter.iter_mut().for_each(Exporter::poll);
+        self.settle(false);
+    }
+
+    fn settle(&mut self, is_last: bool) {
+        self.cards.values_mut().for_each(|card| card.settle(self.exporter.as_mut(), is_last));
+        let news = self.exporter.as_mut().map(|exporter| std::mem::take(&mut exporter.news));
+        for problem in news.unwrap_or_default() {
+            (self.warn)(&problem);
+            self.note("dcgm_problem", None, problem);
+        }
     }
 
     /// The pids that `identify_holders` is about to look up.
     pub fn new_holders(&self) -> impl Iterator<Item = i32> {
         self.polls.new.iter().flat_map(polls::pids)
+    }
+
+    /// The same by card, with the MIG slice that each holds.
+    pub fn new_holdings(&self) -> impl Iterator<Item = (String, Vec<(i32, Option<String>)>)> {
+        self.polls.new.iter().map(|poll| {
+            let holders = poll.holders.iter().map(|holder| (holder.pid, holder.mig_uuid.clone()));
+            (poll.state.gpu_uuid.clone(), holders.collect())
+        })
     }
 
     /// Looks up the processes in new polls while they still exist, and returns their pids.
@@ -160,7 +193,7 @@ impl GpuSource {
         }
     }
 
-    /// Collects the samples up to now, and ends the NVML process. It takes at most three seconds.
+    /// Collects the samples up to now, and ends the NVML process. It takes under four seconds.
     pub fn finish(&mut self) {
         let was_running = self.keeper.is_running();
         self.keeper.is_wanted = false;
@@ -172,6 +205,8 @@ impl GpuSource {
             }
         }
         self.examine_last(was_running);
+        self.exporter.iter_mut().for_each(Exporter::finish);
+        self.settle(true);
     }
 
     fn hear(&mut self, heard: Heard) {
@@ -217,7 +252,7 @@ impl GpuSource {
                     card.add_poll(&mut poll);
                 }
                 self.discarded += poll.discarded;
-                self.polls.new.push(*poll);
+                self.polls.add(*poll);
             }
             Message::Utilization { gpu_uuid, intervals } => {
                 if let Some(card) = self.cards.get_mut(&gpu_uuid) {
@@ -253,6 +288,7 @@ impl GpuSource {
 
     pub fn flush(&mut self, flush: &Flush, evidence: &mut Evidence) {
         self.give_up_absent(flush.to_ns);
+        self.settle(false);
         self.cards.values_mut().for_each(|card| card.flush(flush, evidence));
         self.polls.flush(flush, evidence);
         evidence.add(self.events.drain(..).map(|(at_ns, kind, gpu_uuid, detail)| {

@@ -6,8 +6,10 @@ use whyidle_pipeline::Evidence;
 use whyidle_pipeline::tables::{GpuHolder, GpuProcessSample, GpuState};
 
 use super::messages::Poll;
-use crate::census::Census;
+use crate::census::{Census, start_ns};
+use crate::clock;
 use crate::flush::Flush;
+use crate::proc::files;
 
 #[derive(Default)]
 pub struct Polls {
@@ -24,7 +26,21 @@ pub fn pids(poll: &Poll) -> impl Iterator<Item = i32> {
     holders.chain(uses.map(|used| used.pid))
 }
 
+/// Whether the process that has this pid now was started at or after `at_ns`, to within a tick.
+/// No process gets a context so soon.
+fn is_reused(pid: i32, at_ns: u64) -> bool {
+    let Some(stat) = files::stat(pid) else { return false };
+    start_ns(stat.start_ticks + 1) > at_ns && start_ns(stat.start_ticks) <= clock::now_ns()
+}
+
 impl Polls {
+    /// A holder can end, and its pid be another's, while the poll is on its way.
+    pub fn add(&mut self, mut poll: Poll) {
+        let gone = poll.holders.extract_if(.., |holder| is_reused(holder.pid, poll.at_ns)).count();
+        poll.state.holder_count = poll.state.holder_count.map(|count| count - gone as i32);
+        self.new.push(poll);
+    }
+
     pub fn identify(&mut self, census: &mut Census) -> Vec<i32> {
         let mut seen = Vec::new();
         for poll in self.new.drain(..) {
@@ -68,5 +84,20 @@ impl Polls {
         evidence.add(
             (discarded > 0).then(|| flush.event("nvml_samples_discarded", detail(), discarded)),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_is_younger_than_a_poll_is_not_the_one_that_it_names() {
+        let before_ns = clock::now_ns();
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let pid = child.id() as i32;
+        let verdicts = [before_ns, clock::now_ns() + clock::SECOND_NS].map(|ns| is_reused(pid, ns));
+        child.wait().unwrap();
+        assert_eq!(verdicts, [true, false]);
     }
 }

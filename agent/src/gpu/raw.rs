@@ -30,7 +30,7 @@ macro_rules! list {
 
 /// The processes with a context on the device. `None` if the driver gives no list.
 pub fn holders(nvml: &Nvml, device: &Device) -> Option<Vec<Holder>> {
-    let mut holders: Vec<Holder> = list!(nvml, device, "compute",
+    let compute: Vec<Holder> = list!(nvml, device, "compute",
         nvmlDeviceGetComputeRunningProcesses_v3: ENTRY_WORDS,
         nvmlDeviceGetComputeRunningProcesses_v2: ENTRY_WORDS,
         nvmlDeviceGetComputeRunningProcesses: FIRST_ENTRY_WORDS)?;
@@ -40,12 +40,25 @@ pub fn holders(nvml: &Nvml, device: &Device) -> Option<Vec<Holder>> {
     let graphics = list!(nvml, device, "graphics",
         nvmlDeviceGetGraphicsRunningProcesses_v3: ENTRY_WORDS,
         nvmlDeviceGetGraphicsRunningProcesses_v2: ENTRY_WORDS);
-    for holder in [mps, graphics].into_iter().flatten().flatten() {
-        if holders.iter().all(|known| known.pid != holder.pid) {
+    Some(join(compute, mps.unwrap_or_default(), graphics.unwrap_or_default()))
+}
+
+/// Lists a process once for each MIG instance, or once. An MPS client can be in the compute list too,
+/// as `M+C` in `nvidia-smi`, and it is then known as a client.
+fn join(compute: Vec<Holder>, mps: Vec<Holder>, graphics: Vec<Holder>) -> Vec<Holder> {
+    let mut holders = compute;
+    for holder in mps.into_iter().chain(graphics) {
+        let mut known = holders.iter_mut().filter(|known| known.pid == holder.pid).peekable();
+        if known.peek().is_none() {
             holders.push(holder);
+        } else if holder.kind == "mps" {
+            for known in known {
+                known.kind.clone_from(&holder.kind);
+                known.memory_bytes = known.memory_bytes.max(holder.memory_bytes);
+            }
         }
     }
-    Some(holders)
+    holders
 }
 
 fn read_list(
@@ -132,6 +145,16 @@ mod tests {
                 assert_eq!(pids_from(stride, listed), Some((100..100 + listed as i32).collect()));
             }
         }
+    }
+
+    #[test]
+    fn an_mps_client_is_listed_once_as_such_whether_or_not_the_compute_list_has_it() {
+        let list = |kind, words: &[u64]| parse(kind, words, words.len() as u32 / 2, 2).unwrap();
+        let compute = list("compute", &[1, 30, 2, u64::MAX]);
+        let all = join(compute, list("mps", &[2, 500, 3, 700]), list("graphics", &[1, 9, 4, 9]));
+        let all: Vec<_> =
+            all.iter().map(|it| (it.pid, &*it.kind, it.memory_bytes.unwrap())).collect();
+        assert_eq!(all, [(1, "compute", 30), (2, "mps", 500), (3, "mps", 700), (4, "graphics", 9)]);
     }
 
     #[test]

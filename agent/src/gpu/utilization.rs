@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::messages::{Interval, Reading};
+use super::messages::{Interval, Method, Reading};
 use crate::clock::MILLISECOND_NS;
 
 const USUAL_PERIOD_NS: u64 = 200 * MILLISECOND_NS;
@@ -66,7 +66,9 @@ impl Utilization {
             Some(last) if last.end_ns == start_ns && last.reading == reading => {
                 last.end_ns = end_ns
             }
-            _ => self.points.push_back(Interval { start_ns, end_ns, reading, from_ring: false }),
+            _ => {
+                self.points.push_back(Interval { start_ns, end_ns, reading, method: Method::Point })
+            }
         }
     }
 
@@ -85,7 +87,8 @@ impl Utilization {
                 }
             };
             settled.extend(self.settle_points(start_ns));
-            let interval = Interval { start_ns, end_ns, reading: Ok(reading), from_ring: true };
+            let interval =
+                Interval { start_ns, end_ns, reading: Ok(reading), method: Method::Ring };
             settled.extend(self.cover(interval));
         }
         let stale_ns = now_ns.saturating_sub(SILENCE_NS);

@@ -13,11 +13,18 @@ use whyidle_agent_ebpf::{Landmarks, Life};
 
 use crate::clock::MILLISECOND_NS;
 use crate::patience::{self, Later};
+use crate::proc::{files, parse};
 
 /// A large memory map takes milliseconds to read. So a program's is read each time that its age has
 /// doubled, within these bounds, until `libcuda` shows; and when it first holds a GPU.
 const LEAST_PAUSE_NS: u64 = 50 * MILLISECOND_NS;
 const MOST_PAUSE_NS: u64 = 60_000 * MILLISECOND_NS;
+
+/// That would miss the making of a context. So in between, the size of its code is looked at, which
+/// takes some 30 µs: the pause grows with its age, and with the number of processes.
+const LEAST_PEEK_NS: u64 = 200 * MILLISECOND_NS;
+const PEEK_PER_PROCESS_NS: u64 = 20 * MILLISECOND_NS;
+const AGE_PER_PEEK: u64 = 50;
 
 /// Python often lies on a network mount.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -32,6 +39,20 @@ struct Subject {
     due_ns: u64,
     is_holder: bool,
     cuda: [u64; 2],
+    peeked_ns: u64,
+    code_kib: Option<u64>,
+}
+
+impl Subject {
+    fn has_new_code(&mut self, now_ns: u64, least_pause_ns: u64) -> bool {
+        let pause_ns = least_pause_ns.max(now_ns.saturating_sub(self.started_ns) / AGE_PER_PEEK);
+        if self.cuda[1] != 0 || now_ns < self.peeked_ns + pause_ns {
+            return false;
+        }
+        self.peeked_ns = now_ns;
+        let code_kib = parse::field(&files::text(&format!("/proc/{}/status", self.pid)), "VmLib:");
+        std::mem::replace(&mut self.code_kib, code_kib) != code_kib
+    }
 }
 
 /// What one reading of a process's memory map found.
@@ -85,6 +106,8 @@ impl Surveyor {
                 due_ns: started_ns + LEAST_PAUSE_NS,
                 is_holder: false,
                 cuda: [0; 2],
+                peeked_ns: started_ns,
+                code_kib: None,
             };
             // A process that is found has its libraries loaded.
             let due_ns = if life.change == Life::FOUND { 0 } else { subject.due_ns };
@@ -105,8 +128,11 @@ impl Surveyor {
 
     /// The landmarks of the processes that are due.
     pub fn survey(&mut self, now_ns: u64) -> Vec<Survey> {
-        let due = self.subjects.iter_mut().filter(|(_, subject)| subject.due_ns <= now_ns);
-        let found = due.filter_map(|(process, subject)| {
+        let peek_ns = LEAST_PEEK_NS.max(self.subjects.len() as u64 * PEEK_PER_PROCESS_NS);
+        let found = self.subjects.iter_mut().filter_map(|(process, subject)| {
+            if !subject.has_new_code(now_ns, peek_ns) && now_ns < subject.due_ns {
+                return None;
+            }
             let (found, cuda) = self.symbols.landmarks_of(subject.pid).unwrap_or_default();
             let pause_ns =
                 now_ns.saturating_sub(subject.started_ns).clamp(LEAST_PAUSE_NS, MOST_PAUSE_NS);

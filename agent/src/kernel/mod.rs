@@ -13,7 +13,8 @@ mod rows;
 mod self_check;
 mod tracer;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 
 use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey, Thread};
 use whyidle_pipeline::Evidence;
@@ -70,6 +71,8 @@ pub fn check() -> Result<(), Error> {
 }
 
 pub struct KernelSource {
+    /// Those that the last flush named.
+    pub peers: HashSet<SocketAddr>,
     tracer: Tracer,
     surveyor: Surveyor,
     mounts: Mounts,
@@ -94,6 +97,7 @@ impl KernelSource {
         let mut tracer = Tracer::load(clock.phase_ns())?;
         self_check::run(&mut tracer)?;
         Ok(Self {
+            peers: HashSet::new(),
             tracer,
             surveyor: Surveyor::default(),
             mounts: Mounts::default(),
@@ -135,6 +139,10 @@ impl KernelSource {
 
     pub fn probe_costs(&self) -> Vec<ProbeCost> {
         self.tracer.probe_costs()
+    }
+
+    pub fn named_mounts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.mounts.named()
     }
 
     pub fn note_holder(&mut self, process: u64) {
@@ -204,6 +212,7 @@ impl KernelSource {
         for thread in threads.iter().filter(|thread| needs_checkpoint(thread, flush)) {
             rows.add_open(thread);
         }
+        self.peers = rows.peers().collect();
         rows.write(evidence);
         self.find_cuda_callers(&threads, flush, census);
         for step in self.found.review(flush.now_ns, census) {

@@ -31,6 +31,11 @@ impl Mounts {
         };
         self.names.entry((run.into(), device, mount_id)).or_insert_with(look_up).clone()
     }
+
+    /// Each run with a mount point that was named for it.
+    pub fn named(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.names.iter().filter_map(|((run, ..), name)| Some((run.as_str(), name.as_deref()?)))
+    }
 }
 
 /// The mount with that id; failing that, the one that shows the most of the device.

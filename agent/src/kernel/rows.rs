@@ -110,6 +110,13 @@ impl<'a> Rows<'a> {
         self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, is_open: true, ..row }));
     }
 
+    pub fn peers(&self) -> impl Iterator<Item = SocketAddr> {
+        let sums = self.sums.iter().map(|row| (&row.state, &row.resource));
+        let waits = sums.chain(self.spans.iter().map(|row| (&row.state, &row.resource)));
+        let calls = waits.filter(|(state, _)| *state == State::OUTBOUND.name());
+        calls.filter_map(|(_, peer)| peer.as_ref()?.parse().ok())
+    }
+
     pub fn write(self, evidence: &mut Evidence) {
         evidence.add(self.sums).add(self.spans).add(self.samples);
     }

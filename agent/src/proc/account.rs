@@ -18,6 +18,17 @@ pub struct Episode {
     pub end: End,
 }
 
+impl Episode {
+    /// Goes on after a time-out, if `wait` is the same wait.
+    pub fn retry(&mut self, wait: &Wait) -> bool {
+        let is_same = (wait.state, &wait.resource) == (self.wait.state, &self.wait.resource);
+        if is_same {
+            (self.wait, self.was_retried, self.end) = (wait.clone(), true, End::Unseen);
+        }
+        is_same
+    }
+}
+
 pub enum End {
     Unseen,
     TimedOut,

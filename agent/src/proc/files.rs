@@ -7,14 +7,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::parse::{self, Stat};
+
 const MOST_HELD: u64 = 4096;
+const MOST_FOR_MARKS: u64 = 1024;
 const LEFT_FOR_OTHERS: u64 = 128;
 
-/// How many more descriptors may be held. The limit is not raised, since the job would inherit it.
+/// How many descriptors the senders of marks may take.
+pub static FOR_MARKS: LazyLock<u64> = LazyLock::new(|| MOST_FOR_MARKS.min(limit() / 4));
+/// How many more descriptors may be held.
 static SPARE: LazyLock<AtomicU64> = LazyLock::new(|| {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-    AtomicU64::new(limit.saturating_sub(LEFT_FOR_OTHERS).min(MOST_HELD))
+    AtomicU64::new(limit().saturating_sub(LEFT_FOR_OTHERS + *FOR_MARKS).min(MOST_HELD))
 });
+
+/// It is not raised for `record`, whose job would inherit it.
+fn limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft)
+}
 
 /// A short file that is read often. It stays open if there is a descriptor to spare.
 pub struct Held {
@@ -82,4 +91,14 @@ impl Memory {
         words.truncate(length.unwrap_or(0) / 8);
         words
     }
+}
+
+/// A zombie has one too.
+pub fn stat(pid: i32) -> Option<Stat> {
+    parse::stat(&text(&format!("/proc/{pid}/stat")))
+}
+
+/// `None` once the process has ended.
+pub fn live_stat(pid: i32) -> Option<Stat> {
+    stat(pid).filter(|stat| !matches!(stat.state, 'Z' | 'X'))
 }

@@ -19,10 +19,11 @@ mod task;
 mod tree;
 mod wakers;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use whyidle_agent_ebpf::Life;
+use whyidle_agent_ebpf::{Life, State};
 use whyidle_pipeline::Evidence;
 use whyidle_pipeline::tables::SocketSpan;
 
@@ -48,6 +49,8 @@ const YOUNG_NS: u64 = 150 * MILLISECOND_NS;
 const SURVEY_EVERY_NS: u64 = 2 * SECOND_NS;
 
 pub struct ProcSource {
+    /// Those that threads were seen to wait for, up to the last flush.
+    pub peers: HashSet<SocketAddr>,
     clock: Clock,
     tree: Tree,
     names: Names,
@@ -70,6 +73,7 @@ impl ProcSource {
         let own = std::fs::read_link("/proc/self").ok()?;
         parse::stat(&files::text("/proc/self/stat"))?;
         (own.as_os_str() == std::process::id().to_string().as_str()).then(|| Self {
+            peers: HashSet::new(),
             clock,
             tree: Tree::new(),
             names: Names::default(),
@@ -120,6 +124,19 @@ impl ProcSource {
 
     pub fn note_holder(&mut self, process: u64) {
         self.surveyor.note_holder(process);
+    }
+
+    /// Each run with the mount points that its threads last used.
+    pub fn named_mounts<'a>(
+        &'a self,
+        census: &'a Census,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let waited = self.tree.tasks.iter().map(|(id, task)| (id, &task.mount));
+        let open = self.tree.processes.iter().map(|(id, process)| (id, &process.holdings.mount));
+        waited.chain(open).filter_map(|(id, mount)| {
+            let mount = mount.as_deref()?;
+            Some((census.run_of_thread(*id)?, mount))
+        })
     }
 
     /// Takes the last sample, which is dated to the end of the recording.
@@ -232,6 +249,9 @@ impl ProcSource {
         self.report_changes(census);
         let histories = self.tree.tasks.values_mut().flat_map(|t| t.account.histories.values_mut());
         histories.for_each(odds::History::fit);
+        let episodes = self.tree.tasks.values().flat_map(|task| task.account.episodes.values());
+        let calls = episodes.map(|one| &one.wait).filter(|wait| wait.state == State::OUTBOUND);
+        self.peers = calls.filter_map(|wait| wait.resource.as_ref()?.parse().ok()).collect();
         let tree = &self.tree;
         let write = |task: &Task| {
             let (thread, _) = census.thread(task.life.thread)?;

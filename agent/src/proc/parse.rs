@@ -99,9 +99,12 @@ pub fn throttled_ns(text: &str) -> Option<u64> {
 #[derive(Debug, PartialEq)]
 pub struct Mount {
     pub id: u64,
+    /// As `major:minor`.
+    pub device: String,
     pub root: String,
     pub point: String,
     pub kind: String,
+    pub source: String,
     pub options: String,
 }
 
@@ -115,10 +118,12 @@ pub fn mounts(mountinfo: &str) -> impl Iterator<Item = Mount> {
         let (mut mount, mut system) = (mount.split(' '), system.split(' '));
         Some(Mount {
             id: mount.next()?.parse().ok()?,
-            root: plain(mount.nth(2)?),
+            device: mount.nth(1)?.into(),
+            root: plain(mount.next()?),
             point: plain(mount.next()?),
             kind: system.next()?.into(),
-            options: system.nth(1)?.into(),
+            source: system.next()?.into(),
+            options: system.next()?.into(),
         })
     })
 }

@@ -13,6 +13,8 @@ use crate::clock::{Clock, MILLISECOND_NS, SECOND_NS};
 
 /// More time on a CPU than it takes to retry a wait.
 const WORK_NS: u64 = MILLISECOND_NS;
+/// The same after a sleep a hundred times as long, which leaves the caches cold.
+const COLD_WORK_NS: u64 = 4 * MILLISECOND_NS;
 /// [`Task::run_rate`] is a mean of about this many looks.
 const RATE_LOOKS: u32 = 128;
 /// System time counts as file I/O only up to what the I/O could have cost.
@@ -37,6 +39,8 @@ pub struct Task {
     pub mount: Option<String>,
     /// Whether it has run since its children were listed.
     pub may_have_forked: bool,
+    /// The episode whose time-out the last look found it handling, and the time on a CPU that is left for a retry.
+    timed_out: Option<(u64, u64)>,
     looks: u32,
     folder: String,
     schedstat: Option<Held>,
@@ -92,6 +96,7 @@ impl Task {
             worked_ns: life.born_ns,
             mount: None,
             may_have_forked: true,
+            timed_out: None,
             looks: 0,
             schedstat: has_schedstat.then(|| Held::new(format!("{folder}/schedstat"))),
             syscall: Held::new(format!("{folder}/syscall")),
@@ -213,26 +218,31 @@ impl Task {
         self.may_have_forked = true;
         let mut turn =
             Turn { start_ns, end_ns: now_ns, woke_from: None, by_timer: false, by_thread: false };
-        let mut retried = None;
+        let (mut retried, timed_out) = (None, self.timed_out.take());
         if let Some(number) = self.episode
             && let Some(episode) = self.account.episodes.get_mut(&number)
         {
             turn.woke_from = Some((number, episode.wait.clone()));
             turn.by_timer = episode.wait.deadline_ns.is_some_and(|ns| ns <= now_ns);
-            let is_same = |wait: &&Wait| {
-                (wait.state, &wait.resource) == (episode.wait.state, &episode.wait.resource)
-            };
-            if let Some(wait) =
-                wait.as_ref().filter(is_same).filter(|_| turn.by_timer && !has_worked)
-            {
-                (episode.wait, episode.was_retried) = (wait.clone(), true);
+            let slept_ns =
+                self.turn.as_ref().map_or(0, |last| start_ns.saturating_sub(last.end_ns));
+            let allowed_ns = (slept_ns / 100).clamp(WORK_NS, COLD_WORK_NS);
+            let left_ns = allowed_ns.checked_sub(running_ns).filter(|_| turn.by_timer);
+            if left_ns.is_some() && wait.as_ref().is_some_and(|wait| episode.retry(wait)) {
                 retried = Some(number);
             } else {
+                self.timed_out = left_ns.filter(|_| wait.is_none()).map(|ns| (number, ns));
                 // A time-out that is shorter than an interval has always passed, whatever woke it.
                 let is_brief = episode.since_ns == start_ns || episode.was_retried;
                 turn.by_thread = !turn.by_timer || is_brief;
                 episode.end = if turn.by_timer { End::TimedOut } else { End::Unseen };
             }
+        } else if let Some((number, left_ns)) = timed_out
+            && running_ns <= left_ns
+            && let Some(episode) = self.account.episodes.get_mut(&number)
+        {
+            self.timed_out = wait.is_none().then_some((number, left_ns - running_ns));
+            retried = wait.as_ref().is_some_and(|wait| episode.retry(wait)).then_some(number);
         }
         self.turn = Some(turn);
         self.episode = retried.or_else(|| {
@@ -312,5 +322,34 @@ impl Task {
     pub fn close(&mut self) {
         self.schedstat = None;
         self.syscall.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The episode after each look: its time in ms, time on a CPU in µs, and whether it is blocked.
+    fn episodes(looks: &[(u64, u64, bool)]) -> Vec<Option<u64>> {
+        let mut task = Task::new(bytemuck::Zeroable::zeroed(), Stat::default(), false);
+        let look = |&(at_ms, running_us, is_blocked): &(u64, u64, bool)| {
+            let now_ns = at_ms * MILLISECOND_NS;
+            let wait = Wait { deadline_ns: Some(now_ns + 1), ..Wait::of(State::FUTEX) };
+            task.looked_ns = now_ns - 25 * MILLISECOND_NS;
+            let seen = if is_blocked { Seen::Blocked(wait) } else { Seen::Running };
+            task.take_turn(seen, running_us * 1000, now_ns);
+            task.episode
+        };
+        looks.iter().map(look).collect()
+    }
+
+    #[test]
+    fn a_retry_is_the_same_wait_even_if_a_look_catches_it_and_work_is_not() {
+        let caught = [(100, 0, true), (500, 100, false), (525, 0, false), (550, 200, true)];
+        assert_eq!(episodes(&caught), [Some(0), None, None, Some(0)]);
+        let worked = [(100, 0, true), (500, 100, false), (525, 9000, true)];
+        assert_eq!(episodes(&worked), [Some(0), None, Some(1)]);
+        let cold = [(100, 0, true), (500, 2000, true), (550, 2000, true)];
+        assert_eq!(episodes(&cold), [Some(0), Some(0), Some(1)]);
     }
 }

@@ -66,7 +66,7 @@ impl Tree {
         self.grow();
         self.found_ns = Some(clock::now_ns());
         for pid in pids {
-            let stat = parse::stat(&files::text(&format!("/proc/{pid}/stat")));
+            let stat = files::stat(*pid);
             let parent = stat.and_then(|stat| self.living(stat.parent));
             self.add_process(*pid, parent.map_or(0, |parent| parent.life.thread));
         }
@@ -187,7 +187,7 @@ impl Tree {
         if generations == 0 || self.living(pid).is_some() {
             return;
         }
-        let Some(stat) = parse::stat(&files::text(&format!("/proc/{pid}/stat"))) else { return };
+        let Some(stat) = files::stat(pid) else { return };
         self.adopt(stat.parent, generations - 1);
         if let Some(parent) = self.living(stat.parent) {
             self.add_process(pid, parent.life.thread);

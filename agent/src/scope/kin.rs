@@ -1,31 +1,18 @@
-//! Who belongs with a GPU's holder. Nothing here reads a file.
+//! Who belongs with a GPU's holder that is in no pod, Slurm job or container.
+//!
+//! Nothing here reads a file.
 
 use std::collections::{HashMap, HashSet};
 
 use super::table::Entry;
+use crate::owners::cgroup::{self, Place};
 
 pub type Processes = HashMap<i32, Entry>;
 
 const MAX_ANCESTORS: usize = 64;
-/// Services in which people log in, or which start unrelated programs.
-const SHARED_SERVICES: [&str; 11] = [
-    "user@",
-    "ssh.",
-    "sshd.",
-    "ssh@",
-    "sshd@",
-    "getty@",
-    "serial-getty@",
-    "cron.",
-    "crond.",
-    "atd.",
-    "rc-local.",
-];
-const LOGIN_SCOPES: [&str; 6] =
-    ["session-", "init.", "vte-spawn-", "tmux-spawn-", "ptyxis-spawn-", "app-"];
 
 /// These give each rank of one job a process group of its own.
-const LAUNCHERS: [&str; 8] = [
+const LAUNCHERS: [&str; 9] = [
     "pt_elastic",
     "torchrun",
     "accelerate",
@@ -34,12 +21,14 @@ const LAUNCHERS: [&str; 8] = [
     "orted",
     "prted",
     "hydra_pmi_proxy",
+    // TGI's, cut to the length of a process's name.
+    "text-generation",
 ];
 
 /// What makes a process one of a job's.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kin {
-    /// A container, job or service: a cgroup of one hierarchy, and those below it.
+    /// A service, or the like: a cgroup of one hierarchy, and those below it.
     Cgroup { hierarchy: u32, path: String },
     /// A process group, and its descendants.
     Group(i32),
@@ -50,15 +39,8 @@ pub enum Kin {
 impl Kin {
     pub fn of(holder: i32, agent: i32, processes: &Processes) -> Option<Self> {
         let entry = processes.get(&holder)?;
-        let own = processes.get(&agent).map_or("", |own| &own.cgroups);
-        let has_agent = |hierarchy, path: &str| {
-            cgroups(own).any(|(own, below)| own == hierarchy && is_within(below, path))
-        };
-        let jobs = cgroups(&entry.cgroups).filter_map(|(id, path)| Some((id, job_of(path)?)));
-        let jobs = jobs.filter(|(hierarchy, path)| !has_agent(*hierarchy, path));
-        // On a hybrid host, only some hierarchies may name the container.
-        if let Some((hierarchy, path)) = jobs.max_by_key(|(_, path)| path.len()) {
-            return Some(Self::Cgroup { hierarchy, path: path.into() });
+        if let Place::Cgroup { hierarchy, path, .. } = &entry.place {
+            return Some(Self::Cgroup { hierarchy: *hierarchy, path: path.clone() });
         }
         let starters: HashMap<_, _> = lineage(agent, processes).collect();
         let mut outside =
@@ -82,9 +64,7 @@ impl Kin {
     /// The job's processes. Outside a cgroup, those in `known` stay, as orphans must.
     pub fn members(&self, known: &HashSet<i32>, agent: i32, processes: &Processes) -> HashSet<i32> {
         let is_member = |pid: i32, entry: &Entry| match self {
-            Self::Cgroup { hierarchy, path } => {
-                cgroups(&entry.cgroups).any(|(id, own)| id == *hierarchy && is_within(own, path))
-            }
+            Self::Cgroup { hierarchy, path } => cgroup::is_within(&entry.cgroups, *hierarchy, path),
             _ if known.contains(&pid) => true,
             Self::Group(group) => entry.stat.group == *group,
             Self::Tree { root, start_ticks } => {
@@ -97,12 +77,6 @@ impl Kin {
             line.take_while(|(pid, _)| *pid != agent).any(|(pid, entry)| is_member(pid, entry))
         };
         processes.keys().copied().filter(belongs).collect()
-    }
-
-    /// The name of a systemd service.
-    pub fn service(&self) -> Option<&str> {
-        let Self::Cgroup { path, .. } = self else { return None };
-        path.rsplit('/').next().filter(|unit| unit.ends_with(".service"))
     }
 }
 
@@ -117,41 +91,6 @@ pub fn lineage(pid: i32, processes: &Processes) -> impl Iterator<Item = (i32, &E
     std::iter::successors(first, parent).take(MAX_ANCESTORS)
 }
 
-/// The hierarchies and paths in `/proc/PID/cgroup`. A path can hold colons.
-fn cgroups(text: &str) -> impl Iterator<Item = (u32, &str)> {
-    text.lines().filter_map(|line| {
-        let (hierarchy, rest) = line.split_once(':')?;
-        Some((hierarchy.parse().ok()?, rest.split_once(':')?.1))
-    })
-}
-
-fn is_within(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-/// The part of a cgroup's path that is one container, job or service; `None` if it is shared.
-fn job_of(path: &str) -> Option<&str> {
-    let mut previous = "";
-    for (end, _) in path.match_indices('/').chain([(path.len(), "")]) {
-        let name = path[..end].rsplit('/').next()?;
-        // Slurm has a cgroup for each step and task of a job.
-        let is_numbered = name.strip_prefix("job_").is_some_and(|id| id.parse::<u64>().is_ok());
-        if is_numbered || (previous.ends_with("slurmstepd.scope") && name != "system") {
-            return Some(&path[..end]);
-        }
-        previous = name;
-    }
-    let is = |prefixes: &[&str], ending| {
-        previous.ends_with(ending) && prefixes.iter().any(|prefix| previous.starts_with(prefix))
-    };
-    // From inside a cgroup namespace, the root is a row of `..`.
-    let is_shared = ["", ".."].contains(&previous)
-        || previous.ends_with(".slice")
-        || is(&SHARED_SERVICES, ".service")
-        || is(&LOGIN_SCOPES, ".scope");
-    (!is_shared).then_some(path)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,7 +103,8 @@ mod tests {
         let base = [(1, 0, 1, "0::/"), (10, 1, 10, "0::/ci"), (AGENT, 10, AGENT, "0::/ci")];
         let entry = |&(pid, parent, group, cgroups): &(i32, i32, i32, &str)| {
             let stat = Stat { parent, group, start_ticks: pid as u64, ..Stat::default() };
-            (pid, Entry { stat, cgroups: cgroups.into(), ..Entry::default() })
+            let place = Place::of(cgroups, "0::/ci");
+            (pid, Entry { stat, place, cgroups: cgroups.into(), ..Entry::default() })
         };
         base.iter().chain(others).map(entry).collect()
     }
@@ -174,31 +114,6 @@ mod tests {
         let mut members = Vec::from_iter(kin.members(&HashSet::new(), AGENT, processes));
         members.sort();
         members
-    }
-
-    #[test]
-    fn a_container_job_or_service_is_told_from_a_shared_cgroup() {
-        for path in [
-            "/system.slice/vllm.service",
-            "/user.slice/user-1000.slice/user@1000.service/app.slice/train.service",
-            "/kubepods.slice/kubepods-pod1.slice/cri-containerd-ab.scope",
-            "/system.slice/containerd.service/kubepods-burstable-pod1.slice:cri-containerd:ab",
-            "/../../docker/ab",
-        ] {
-            assert_eq!(job_of(path), Some(path));
-        }
-        assert_eq!(job_of("/slurm/uid_7/job_12/step_0/task_1"), Some("/slurm/uid_7/job_12"));
-        assert_eq!(job_of("/a/n_slurmstepd.scope/s5K1/step_0"), Some("/a/n_slurmstepd.scope/s5K1"));
-        for path in [
-            "/",
-            "/../..",
-            "/user.slice",
-            "/user.slice/user-1000.slice/session-3.scope",
-            "/user.slice/user-1000.slice/user@1000.service/app.slice/vte-spawn-1.scope",
-            "/system.slice/ssh.service",
-        ] {
-            assert_eq!(job_of(path), None, "{path}");
-        }
     }
 
     #[test]

@@ -1,34 +1,45 @@
 //! The daemon's scope: each GPU holder and its kin make a run, for as long as any of them lives.
+//! So does each pod, job or container that is given a GPU.
 
+mod family;
+mod job;
 mod kin;
+mod lookout;
+mod membership;
+mod owned;
 mod run;
 mod table;
 
 use std::collections::{HashMap, HashSet};
 
 use whyidle_pipeline::Evidence;
-use whyidle_pipeline::tables::Run;
+use whyidle_pipeline::tables::Event;
 
+pub use self::family::Family;
+use self::job::{Job, Tie};
 use self::kin::{Kin, Processes};
+use self::lookout::Lookout;
+use crate::Warn;
 use crate::census::Census;
-use crate::clock::{self, SECOND_NS};
+use crate::clock::{self, Clock, SECOND_NS};
 use crate::flush::Flush;
+use crate::owners::allocations::{Allocations, Given};
+use crate::owners::kubernetes::Pod;
+use crate::owners::{Owner, Owners};
+use crate::proc::files;
 
 /// A job that has held no GPU for this long is let go. If it takes one again, that is another run.
 const LET_GO_AFTER_NS: u64 = 3600 * SECOND_NS;
 /// NVML is polled once a second.
 const GONE_AFTER_NS: u64 = 2500 * clock::MILLISECOND_NS;
-
-struct Job {
-    kin: Kin,
-    row: Run,
-    started_ns: u64,
-    ended_ns: Option<u64>,
-    held_ns: u64,
-    /// With the start of each, in ticks.
-    members: HashMap<i32, u64>,
-    unwritten: bool,
-}
+/// A run that has ended is kept a little, in case a flush is lost.
+const KEPT_NS: u64 = 30 * SECOND_NS;
+/// While flushes are being lost, for this long.
+const LONGEST_KEPT_NS: u64 = 3600 * SECOND_NS;
+/// Longer than the kubelet waits before it restarts a container.
+const RESTART_NS: u64 = 600 * SECOND_NS;
+/// How soon a source's news, or a pod's first process, is looked for.
+const EAGER_NS: u64 = 500 * clock::MILLISECOND_NS;
 
 /// The processes to begin and to stop tracing. Parents come first.
 #[derive(Default)]
@@ -37,9 +48,11 @@ pub struct Changes {
     pub release: Vec<i32>,
 }
 
-#[derive(Default)]
 pub struct Scope {
+    pub owners: Owners,
+    allocations: Allocations,
     processes: Processes,
+    lookout: Lookout,
     jobs: Vec<Job>,
     ended: Vec<Job>,
     /// Runs whose processes may take a GPU again, with the pid and start of the oldest.
@@ -47,11 +60,41 @@ pub struct Scope {
     /// The start of each holder, in ticks, and when NVML last named it.
     holders: HashMap<i32, (u64, u64)>,
     has_lost_a_holder: bool,
+    start_ns: u64,
+    surveyed_ns: u64,
+    /// The last time at which no flush was known to be lost.
+    stored_ns: u64,
+    clock: Clock,
+    warn: Warn,
 }
 
 impl Scope {
+    pub fn new(owners: Owners, (clock, start_ns): (Clock, u64), warn: Warn) -> Self {
+        Self {
+            owners,
+            allocations: Allocations::default(),
+            processes: Processes::new(),
+            lookout: Lookout::default(),
+            jobs: Vec::new(),
+            ended: Vec::new(),
+            let_go: Vec::new(),
+            holders: HashMap::new(),
+            has_lost_a_holder: false,
+            start_ns,
+            surveyed_ns: 0,
+            stored_ns: start_ns,
+            clock,
+            warn,
+        }
+    }
+
     pub fn runs(&self) -> usize {
         self.jobs.len()
+    }
+
+    /// Those that have a run, with its id.
+    pub fn pods(&self) -> impl Iterator<Item = (&Pod, &str)> {
+        self.jobs.iter().filter_map(|job| Some((self.owners.pod(job.owner()?)?, &*job.row.run)))
     }
 
     /// Whether a holder has let go of its GPU since the last call.
@@ -68,7 +111,7 @@ impl Scope {
     ) -> Changes {
         let mut new = Vec::new();
         for pid in holders.collect::<HashSet<_>>() {
-            let Some(stat) = table::stat_of(pid) else { continue };
+            let Some(stat) = files::live_stat(pid) else { continue };
             let before = self.holders.insert(pid, (stat.start_ticks, now_ns));
             let job = self.jobs.iter_mut().rfind(|job| job.members.contains_key(&pid));
             match job.filter(|_| before.is_some_and(|(start, _)| start == stat.start_ticks)) {
@@ -77,7 +120,17 @@ impl Scope {
             }
         }
         new.retain(|pid| *pid != own_pid());
-        if new.is_empty() { Changes::default() } else { self.survey(&new, now_ns, census) }
+        // Holders that wait for their owner's name come again with the next poll.
+        let is_starting = |job: &Job| {
+            matches!(job.owner(), Some(Owner::Pod(_))) && job.has_claim && job.members.is_empty()
+        };
+        let is_eager = now_ns >= self.surveyed_ns + EAGER_NS
+            && (self.owners.has_news() || self.jobs.iter().any(is_starting));
+        if new.is_empty() && !is_eager {
+            Changes::default()
+        } else {
+            self.survey(&new, now_ns, census)
+        }
     }
 
     /// Finds who has joined and left. Call it every few seconds.
@@ -85,11 +138,25 @@ impl Scope {
         let before = self.holders.len();
         self.holders.retain(|_, (_, seen_ns)| now_ns < *seen_ns + GONE_AFTER_NS);
         self.has_lost_a_holder |= self.holders.len() < before;
-        if self.jobs.is_empty() && census.living_processes().next().is_none() {
-            self.processes = Processes::new();
+        let is_empty = self.jobs.is_empty() && census.living_processes().next().is_none();
+        if is_empty && self.is_quiet(now_ns) {
             return Changes::default();
         }
         self.survey(&[], now_ns, census)
+    }
+
+    /// Whether nothing suggests that a GPU has been given away.
+    fn is_quiet(&mut self, now_ns: u64) -> bool {
+        let Self { owners, lookout, .. } = self;
+        if owners.needs_processes() || owners.has_news() {
+            return false;
+        }
+        if !owners.learns_from_processes() {
+            self.processes = Processes::new();
+            return true;
+        }
+        !lookout.sees(now_ns, |place| owners.is_unexplored(place))
+            && now_ns < self.surveyed_ns + lookout::rest_ns(self.processes.len())
     }
 
     fn survey(&mut self, new_holders: &[i32], now_ns: u64, census: &mut Census) -> Changes {
@@ -97,20 +164,22 @@ impl Scope {
         let is_due = |pid| before.contains_key(&pid) || new_holders.contains(&pid);
         table::refresh(&mut self.processes, now_ns, is_due);
         for job in &mut self.jobs {
-            job.renew(&self.processes, census, now_ns);
+            job.renew_kin(&self.processes, census, now_ns);
         }
+        self.surveyed_ns = now_ns;
+        // The oldest first: it may bring the others.
+        let mut new_holders = new_holders.to_vec();
+        new_holders.sort_by_key(|pid| self.age_order(*pid));
+        let new_holders = self.renew_owned(&new_holders, now_ns, census);
         for job in self.jobs.iter_mut().filter(|job| job.held_ns + LET_GO_AFTER_NS < now_ns) {
-            (job.ended_ns, job.unwritten) = (job.ended_ns.or(Some(now_ns)), true);
+            job.end(now_ns);
             self.let_go.retain(|(_, pid, start)| {
-                table::stat_of(*pid).is_some_and(|stat| stat.start_ticks == *start)
+                files::live_stat(*pid).is_some_and(|stat| stat.start_ticks == *start)
             });
             let oldest = job.members.iter().min_by_key(|(pid, start)| (**start, **pid));
             self.let_go.extend(oldest.map(|(pid, start)| (job.row.run.clone(), *pid, *start)));
         }
         self.ended.extend(self.jobs.extract_if(.., |job| job.ended_ns.is_some()));
-        // The oldest first: it may bring the others.
-        let mut new_holders = new_holders.to_vec();
-        new_holders.sort_by_key(|pid| self.age_order(*pid));
         new_holders.into_iter().for_each(|holder| self.found(holder, now_ns));
 
         let runs = self.runs_by_pid();
@@ -138,8 +207,9 @@ impl Scope {
 
     fn found(&mut self, holder: i32, now_ns: u64) {
         let Some(kin) = Kin::of(holder, own_pid(), &self.processes) else { return };
+        let tie = Tie::Kin(kin.clone());
         let has_it = |job: &&mut Job| {
-            job.members.contains_key(&holder) && (job.kin == kin || !kin.is_cgroup())
+            job.members.contains_key(&holder) && (job.tie == tie || !kin.is_cgroup())
         };
         if let Some(job) = self.jobs.iter_mut().rfind(has_it) {
             job.held_ns = now_ns;
@@ -161,48 +231,42 @@ impl Scope {
             row.run = format!("{}-{}", row.run, earlier + 1);
             started_ns = started_ns.max(now_ns.saturating_sub(run::LONGEST_LEAD_NS));
         }
-        let members = starts_of(members, &self.processes);
-        let job =
-            Job { kin, row, started_ns, ended_ns: None, held_ns: now_ns, members, unwritten: true };
+        let mut job = Job::new(tie, row, started_ns, now_ns);
+        job.labels = run::labels(&self.processes[&holder].place);
+        job.set_members(members, &self.processes);
         self.jobs.insert(position, job);
     }
 
     pub fn flush(&mut self, flush: &Flush, evidence: &mut Evidence) {
-        let due = self.jobs.iter_mut().chain(&mut self.ended).filter_map(|job| {
-            (std::mem::take(&mut job.unwritten) || flush.repeat).then(|| Run {
-                started_at: flush.clock.utc(job.started_ns),
-                ended_at: job.ended_ns.map(|ns| flush.clock.utc(ns)),
-                ..job.row.clone()
-            })
+        self.clock = flush.clock;
+        let stored_ns = if flush.repeat { self.stored_ns } else { flush.now_ns };
+        self.stored_ns = stored_ns.max(flush.now_ns.saturating_sub(LONGEST_KEPT_NS));
+        let given = self.owners.claims().iter().filter_map(|claim| {
+            let job = self.jobs.iter().find(|job| job.owner() == Some(&claim.owner))?;
+            Some(Given { claim, run: &job.row.run, since_ns: job.given_ns })
         });
-        evidence.add(flush.stamp(due, |row| &mut row.ts));
-        // Kept a little, in case this flush is lost.
-        self.ended.retain(|job| job.ended_ns.is_some_and(|ns| flush.now_ns < ns + 30 * SECOND_NS));
-    }
-}
-
-impl Job {
-    /// A job goes on through its survivors and what they started. A service that was restarted,
-    /// or a group whose id is in use again, is another run.
-    fn renew(&mut self, processes: &Processes, census: &Census, now_ns: u64) {
-        let is_same = |(pid, start): &(&i32, &u64)| {
-            processes.get(pid).is_some_and(|entry| entry.stat.start_ticks == **start)
+        let end_of = |run: &str| {
+            let job = self.jobs.iter().chain(&self.ended).find(|job| job.row.run == run)?;
+            job.finished_ns.or(job.ended_ns)
         };
-        let survivors = self.members.iter().filter(is_same).map(|(pid, _)| *pid);
-        let traced = census.living_processes().filter(|(_, run)| *run == Some(&self.row.run));
-        let traced = traced.map(|(pid, _)| pid).filter(|pid| processes.contains_key(pid));
-        let known: HashSet<_> = survivors.chain(traced).collect();
-        let members = self.kin.members(&known, own_pid(), processes);
-        if members.is_disjoint(&known) {
-            self.ended_ns = Some(census.last_exit_ns(&self.row.run).unwrap_or(now_ns));
-            self.unwritten = true;
-        }
-        self.members = starts_of(members, processes);
-    }
-}
+        let inventory = &self.owners.inventory;
+        let events = self.allocations.update(&Vec::from_iter(given), inventory, end_of, flush);
+        events.iter().for_each(|event| (self.warn)(&event.detail));
+        evidence.add(self.allocations.rows(flush)).add(events);
+        self.allocations.forget_before(self.stored_ns.saturating_sub(KEPT_NS));
+        let ts = flush.clock.utc(flush.now_ns);
+        evidence.add(self.owners.take_events().into_iter().map(|event| Event { ts, ..event }));
 
-fn starts_of(pids: impl IntoIterator<Item = i32>, processes: &Processes) -> HashMap<i32, u64> {
-    pids.into_iter().map(|pid| (pid, processes[&pid].stat.start_ticks)).collect()
+        let has_ended_within =
+            |job: &Job, ns| job.ended_ns.is_some_and(|end| self.stored_ns < end + ns);
+        let recent =
+            self.ended.iter_mut().filter(|job| job.unwritten || has_ended_within(job, KEPT_NS));
+        job::flush(self.jobs.iter_mut().chain(recent), flush, evidence);
+        let is_over = |job: &mut Job| {
+            !has_ended_within(job, if job.owner().is_some() { RESTART_NS } else { KEPT_NS })
+        };
+        self.ended.extract_if(.., is_over).for_each(|job| self.allocations.forget(&job.row.run));
+    }
 }
 
 fn own_pid() -> i32 {
@@ -210,28 +274,4 @@ fn own_pid() -> i32 {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::process::{Command, Stdio};
-
-    use super::*;
-
-    #[test]
-    fn a_job_is_let_go_only_after_an_hour_without_a_gpu_and_then_comes_back_as_another_run() {
-        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let (pid, start_ns) = (child.id() as i32, clock::now_ns());
-        let (mut scope, mut census) = (Scope::default(), Census::default());
-        let mut runs_at = |minutes: u64, holds: bool| {
-            let now_ns = start_ns + minutes * 60 * SECOND_NS;
-            let adopted = scope.admit(holds.then_some(pid).into_iter(), now_ns, &mut census).adopt;
-            scope.review(now_ns, &mut census);
-            (Vec::from_iter(scope.jobs.iter().map(|job| job.row.run.clone())), adopted)
-        };
-        let (first, adopted) = runs_at(0, true);
-        assert_eq!((first.len(), adopted), (1, vec![pid]));
-        assert_eq!(runs_at(50, true), (first.clone(), vec![]));
-        assert_eq!(runs_at(100, false).0, first);
-        assert_eq!(runs_at(111, false).0.len(), 0);
-        assert_eq!(runs_at(200, true), (vec![format!("{}-2", first[0])], vec![pid]));
-        child.wait().unwrap();
-    }
-}
+mod tests;

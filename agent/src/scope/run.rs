@@ -1,5 +1,6 @@
 //! Names the run of a job that the daemon has found.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use whyidle_pipeline::tables::Run;
 
 use super::kin::{self, Kin, Processes};
 use crate::clock::SECOND_NS;
+use crate::owners::cgroup::Place;
 use crate::patience::within;
 use crate::{census, host, user, workload};
 
@@ -38,34 +40,58 @@ const WRAPPERS: [&str; 16] = [
 /// The run's row without its times, and when it started.
 pub fn describe(kin: &Kin, holder: i32, members: &[i32], processes: &Processes) -> (Run, u64) {
     let start_ticks = |pid: &i32| processes[pid].stat.start_ticks;
-    let starts = members.iter().map(|pid| census::start_ns(start_ticks(pid)));
-    let holder_ns = census::start_ns(start_ticks(&holder));
-    let started_ns = starts.filter(|ns| ns + LONGEST_LEAD_NS >= holder_ns).min();
-
-    let inside = kin::lineage(holder, processes).take_while(|(pid, _)| members.contains(pid));
-    let (pids, names): (Vec<_>, Vec<_>) =
-        inside.map(|(pid, entry)| (pid, entry.stat.name.clone())).unzip();
-    let command = || {
-        let commands = within(PATIENCE, || Vec::from_iter(pids.into_iter().map(name_of_command)));
-        let commands = commands.into_iter().flatten().chain(std::iter::repeat(None));
-        outermost(names.into_iter().zip(commands).collect())
-    };
-    let user = |uid| within(PATIENCE, move || user::name_of_id(uid)).unwrap_or(uid.to_string());
+    let started_ns = start_ns(start_ticks(&holder), members.iter().map(start_ticks));
 
     // The same for two agents at once, and after a restart if that process still lives.
     let oldest = members.iter().map(|pid| (start_ticks(pid), *pid)).min();
     let (oldest_ticks, oldest) = oldest.unwrap_or_default();
     let hash =
         host::fingerprint(&format!("{} {oldest_ticks}", host::boot_id().unwrap_or_default()), 5);
-    let status = procfs::process::Process::new(holder).and_then(|process| process.status());
+    let service = unit_of(&processes[&holder].place).filter(|unit| unit.ends_with(".service"));
     let row = Run {
         run: format!("job-{oldest}-{hash}"),
         kind: if kin.is_cgroup() { "cgroup" } else { "group" }.into(),
-        workload: kin.service().map_or_else(command, Into::into),
-        user_name: status.ok().map(|status| user(status.ruid)),
+        workload: service.map_or_else(|| command(holder, members, processes), Into::into),
+        user_name: user_of(holder),
         ..Run::default()
     };
-    (row, started_ns.unwrap_or(holder_ns))
+    (row, started_ns)
+}
+
+/// When a run that was given no GPU began to wait for one, from its processes' starts in ticks.
+pub fn start_ns(holder: u64, members: impl Iterator<Item = u64>) -> u64 {
+    let holder_ns = census::start_ns(holder);
+    let starts = members.map(census::start_ns).filter(|ns| ns + LONGEST_LEAD_NS >= holder_ns);
+    starts.min().unwrap_or(holder_ns)
+}
+
+/// The unit that the cgroup is in, and the cgroup itself unless it is that unit's.
+pub fn labels(place: &Place) -> BTreeMap<String, String> {
+    let Place::Cgroup { path, unit, .. } = place else { return BTreeMap::new() };
+    let all = [("unit", unit.as_ref()), ("cgroup", unit_of(place).is_none().then_some(path))];
+    all.into_iter().filter_map(|(key, value)| Some((key.into(), value?.clone()))).collect()
+}
+
+/// The unit whose own cgroup this is.
+fn unit_of(place: &Place) -> Option<&str> {
+    let Place::Cgroup { path, unit, .. } = place else { return None };
+    unit.as_deref().filter(|unit| path.rsplit('/').next() == Some(unit))
+}
+
+/// The name of the program that started the holder, among the job's.
+pub fn command(holder: i32, members: &[i32], processes: &Processes) -> String {
+    let is_inside = |pid: &i32| *pid == holder || members.contains(pid);
+    let inside = kin::lineage(holder, processes).take_while(|(pid, _)| is_inside(pid));
+    let (pids, names): (Vec<_>, Vec<_>) =
+        inside.map(|(pid, entry)| (pid, entry.stat.name.clone())).unzip();
+    let commands = within(PATIENCE, || Vec::from_iter(pids.into_iter().map(name_of_command)));
+    let commands = commands.into_iter().flatten().chain(std::iter::repeat(None));
+    outermost(names.into_iter().zip(commands).collect())
+}
+
+pub fn user_of(pid: i32) -> Option<String> {
+    let uid = procfs::process::Process::new(pid).and_then(|process| process.status()).ok()?.ruid;
+    Some(within(PATIENCE, move || user::name_of_id(uid)).unwrap_or(uid.to_string()))
 }
 
 /// Of the holder and its ancestors, the topmost that is more than a wrapper: as a shell that runs

@@ -63,6 +63,9 @@ impl Rig {
         command
             .env_clear()
             .envs(env::var_os("LLVM_PROFILE_FILE").map(|to| ("LLVM_PROFILE_FILE", to)));
+        command.envs([("WHYIDLE_DOCKER_ENABLED", "false"), ("WHYIDLE_SLURM_ENABLED", "false")]);
+        command.env("WHYIDLE_MARKS_SOCKET", "off");
+        command.env("WHYIDLE_KUBERNETES_MODE", "off");
         command.args(args).current_dir(&self.folder).stdin(Stdio::null());
         command
     }

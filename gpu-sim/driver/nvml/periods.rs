@@ -1,5 +1,7 @@
 //! Cuts a GPU's timeline into sample periods, from which every reading follows.
 
+use std::collections::BTreeMap;
+
 use crate::machine::gpu::Gpu;
 use crate::machine::holders::HolderId;
 
@@ -14,7 +16,7 @@ const MEMORY_PERCENT_WHEN_BUSY: u32 = 40;
 pub struct Period {
     pub end: u64,
     pub busy_us: u64,
-    /// The driver keeps one process for each period: here, the last to run.
+    /// The driver keeps one process for each period: whoever was running when it looked.
     pub holder: Option<HolderId>,
 }
 
@@ -49,18 +51,32 @@ pub fn newest_first(gpu: &Gpu) -> impl Iterator<Item = Period> {
     (0..now / PERIOD_US).rev().map_while(move |number| {
         let start = number * PERIOD_US;
         let mut period = Period { end: start + PERIOD_US, ..Period::default() };
+        let mut used_us = BTreeMap::new();
         loop {
             let stretch = stretches.peek()?;
             let overlap_us =
                 stretch.time.end.min(period.end).saturating_sub(stretch.time.start.max(start));
-            if stretch.holder.is_some() && overlap_us > 0 {
+            if let Some(holder) = stretch.holder.filter(|_| overlap_us > 0) {
                 period.busy_us += overlap_us;
-                period.holder = period.holder.or(stretch.holder);
+                *used_us.entry(holder).or_default() += overlap_us;
             }
             if stretch.time.start <= start {
-                return Some(period);
+                return Some(Period { holder: caught(number, &used_us), ..period });
             }
             stretches.next();
         }
+    })
+}
+
+/// A real GPU switches between processes every few milliseconds, so the driver catches each by its
+/// share of the period's work. Multiples of the golden ratio stand in for chance: every reader gets
+/// the same answer, and no load can keep in step with them.
+fn caught(period_number: u64, used_us: &BTreeMap<HolderId, u64>) -> Option<HolderId> {
+    let chance = period_number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    let looked_us = (used_us.values().sum::<u64>() * chance) >> 32;
+    let mut passed_us = 0;
+    used_us.iter().find_map(|(holder, us)| {
+        passed_us += us;
+        (passed_us > looked_us).then_some(*holder)
     })
 }

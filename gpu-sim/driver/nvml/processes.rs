@@ -69,6 +69,24 @@ fn compute_clients(device: Device) -> Result<Vec<ProcessInfo>> {
     Ok(clients)
 }
 
+/// A client is in the compute list too: `nvidia-smi` shows its type as `M+C`.
+fn mps_clients(device: Device) -> Result<Vec<ProcessInfo>> {
+    let (clients, offset) = (compute_clients(device)?, live().pid_offset);
+    let is_server = |client: &ProcessInfo| is_mps_server(client.pid - offset);
+    let servers = clients.iter().filter(|client| is_server(client));
+    let served: Vec<_> = servers.map(|server| server.instance_ids).collect();
+    Ok(clients
+        .into_iter()
+        .filter(|it| served.contains(&it.instance_ids) && !is_server(it))
+        .collect())
+}
+
+/// MPS is on for as long as a process of the server's name has a context.
+pub fn is_mps_server(pid: u32) -> bool {
+    // The kernel keeps 15 bytes of `nvidia-cuda-mps-server`.
+    std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"nvidia-cuda-mps\n")
+}
+
 fn no_clients(device: Device) -> Result<Vec<ProcessInfo>> {
     gpu(device).map(|_| Vec::new())
 }
@@ -112,8 +130,8 @@ export_lists! {
     nvmlDeviceGetComputeRunningProcesses_v3: compute_clients,
     nvmlDeviceGetGraphicsRunningProcesses_v2: no_clients,
     nvmlDeviceGetGraphicsRunningProcesses_v3: no_clients,
-    nvmlDeviceGetMPSComputeRunningProcesses_v2: no_clients,
-    nvmlDeviceGetMPSComputeRunningProcesses_v3: no_clients,
+    nvmlDeviceGetMPSComputeRunningProcesses_v2: mps_clients,
+    nvmlDeviceGetMPSComputeRunningProcesses_v3: mps_clients,
 }
 
 export! {

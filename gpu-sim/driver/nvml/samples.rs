@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::driver::{Device, gpu, live, machine, whole_gpu};
 use crate::library::{self, Out};
 use crate::periods::{self, Period};
+use crate::processes::is_mps_server;
 use crate::{Error, Result, put};
 
 const VALUE_TYPE_UNSIGNED_INT: u32 = 1;
@@ -66,13 +67,16 @@ struct ProcessSample {
     decoder_percent: u32,
 }
 
-/// Each process's mean use since `last_seen`. A period goes wholly to the one process it names.
+/// Each process's mean use since `last_seen`. A period goes wholly to the one process it names,
+/// which under MPS is the server.
 fn process_samples(device: Device, last_seen: u64) -> Result<Vec<ProcessSample>> {
     let holders = gpu(device)?.holders();
     let entries = Ring::Utilization.read(device, last_seen)?;
+    let server = holders.memory_by_pid().into_keys().find(|pid| is_mps_server(*pid));
     let mut sums = BTreeMap::<u32, ProcessSample>::new();
     for (timestamp, period) in &entries {
         if let Some(pid) = period.holder.and_then(|holder| holders.pid_at(holder, period.end)) {
+            let pid = server.unwrap_or(pid);
             let sum = sums.entry(pid).or_insert(ProcessSample { pid, ..Default::default() });
             sum.timestamp = *timestamp;
             sum.gpu_percent += period.gpu_percent();

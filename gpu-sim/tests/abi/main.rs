@@ -4,7 +4,7 @@
 /// Calls a library function by name and gives its return code. The C signature is taken from the
 /// arguments, so each must have the type that NVIDIA's header gives it.
 macro_rules! call {
-    ($library:expr, $name:literal $(, $argument:expr)*) => {
+    ($library:expr, $name:expr $(, $argument:expr)*) => {
         // SAFETY: each test passes what the named function's C declaration requires.
         unsafe {
             let function: libloading::Symbol<unsafe extern "C" fn($(call!(@infer $argument)),*) -> u32> =

@@ -41,6 +41,25 @@ fn a_forked_child_is_no_holder_and_cannot_use_cuda() {
 }
 
 #[test]
+fn a_process_of_the_mps_servers_name_makes_the_others_on_its_gpu_its_clients() {
+    let rig = Rig::new(Config { gpus: 2, ..Config::default() });
+    let clients = |gpu| rig.listed("nvmlDeviceGetMPSComputeRunningProcesses_v3", gpu);
+    let job = Child::fork(|| {
+        (0..2).for_each(|gpu| _ = rig.context(0, gpu));
+        sleep_until_killed();
+    });
+    let server = Child::fork(|| {
+        std::fs::write("/proc/self/comm", "nvidia-cuda-mps-server").unwrap();
+        rig.context(0, 0);
+        sleep_until_killed();
+    });
+    wait_for(|| rig.holders(0).len() == 2 && rig.holders(1) == [(job.pid(), 416 << 20)]);
+    assert_eq!((clients(0), clients(1)), (vec![(job.pid(), 416 << 20)], vec![]));
+    drop(server);
+    assert_eq!(clients(0), []);
+}
+
+#[test]
 fn processes_queue_behind_each_other() {
     let rig = Rig::new(Config::default());
     let job = || {

@@ -112,13 +112,14 @@ impl Rig {
 
     /// Each holder's pid and bytes.
     pub fn holders(&self, index: u32) -> Vec<(u32, u64)> {
+        self.listed("nvmlDeviceGetComputeRunningProcesses_v3", index)
+    }
+
+    pub fn listed(&self, list: &str, index: u32) -> Vec<(u32, u64)> {
         let (device, mut infos, mut count) =
             (self.device(index), [ProcessInfo::default(); 8], 8u32);
         let (size, buffer) = (&raw mut count, infos.as_mut_ptr());
-        assert_eq!(
-            call!(self.nvml, "nvmlDeviceGetComputeRunningProcesses_v3", device, size, buffer),
-            0
-        );
+        assert_eq!(call!(self.nvml, list, device, size, buffer), 0);
         infos[..count as usize].iter().map(|info| (info.pid, info.used_bytes)).collect()
     }
 

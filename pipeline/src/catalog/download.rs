@@ -83,6 +83,10 @@ impl Catalog {
             return None;
         }
         let table = self.admit(&bucket.to_string(), key, filter)?;
+        if self.only.is_some_and(|tables| !tables.contains(&table.name)) {
+            self.counted.push((table, *size));
+            return None;
+        }
         if *size > MAX_BYTES {
             self.skip(&bucket.to_string(), key, TOO_LARGE);
             return None;

@@ -6,6 +6,8 @@ mod filter;
 mod folder;
 mod inspect;
 mod listing;
+mod object;
+mod tail;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -14,6 +16,8 @@ use std::path::{Path, PathBuf};
 pub use self::cache::Caching;
 use self::cache::Lease;
 pub use self::filter::Filter;
+pub use self::object::Object;
+pub use self::tail::Tail;
 use crate::layout::{Partition, SPOOL, VERSION};
 use crate::spool::segment;
 use crate::{Data, Error, Table, encode};
@@ -35,6 +39,10 @@ pub struct Catalog {
     filtered_out: bool,
     /// Keeps downloaded files in place.
     lease: Option<Lease>,
+    /// The tables to download, if not all.
+    only: Option<&'static [&'static str]>,
+    /// The objects of the other tables, with their sizes.
+    counted: Vec<(&'static Table, u64)>,
 }
 
 /// A stored object that the filter keeps.
@@ -59,7 +67,18 @@ impl Catalog {
         caching: &Caching,
         progress: &dyn Fn(Progress),
     ) -> Result<Self, Error> {
-        let mut catalog = Self::default();
+        Self::default().fill(data, filter, scratch, caching, progress)
+    }
+
+    fn fill(
+        self,
+        data: &Data,
+        filter: &Filter,
+        scratch: &Path,
+        caching: &Caching,
+        progress: &dyn Fn(Progress),
+    ) -> Result<Self, Error> {
+        let mut catalog = self;
         let stored: Vec<_> = match &data.bucket {
             Some(bucket) => catalog.download(bucket, filter, scratch, caching, progress)?,
             None => {

@@ -17,7 +17,7 @@ WITH counted AS (
     SELECT * REPLACE (if(state IN ('running', 'yield'), if(is_polling, 'yield', 'running'), state) AS state)
     FROM counted
 ), waits AS (
-    SELECT * REPLACE (coalesce(token, 0) AS token),
+    SELECT * REPLACE (coalesce(token, 0) AS token), state = 'timer' OR (state = 'futex' AND coalesce(token, 0) <> 0) AS has_timeout,
            coalesce(ended_by, 'open') IN ('open', 'interrupt', 'signal') AND state NOT IN ('runnable', 'throttled')
                AS is_unanswered
     FROM rules.thread_time

@@ -1,11 +1,13 @@
 -- One row per question: how the GPU's busy time compares with the feeder's time.
 CREATE OR REPLACE TABLE rules.busy_time AS
 WITH measured AS (
-    SELECT question, recording_id, device, thread, second, busy_us, is_sampled,
+    SELECT question, recording_id, device, thread, second, is_sampled,
            sum(if(relation = 'gpu_wait', duration_us, 0)) AS gpu_wait_us,
            sum(if(relation = 'spin', duration_us, 0)) AS spin_us,
            sum(if(relation = 'compute', duration_us, 0)) AS compute_us,
            sum(if(relation IN ('spin', 'compute', 'queue', 'relay'), duration_us, 0)) AS active_us,
+           -- Another owner's work on the card explains no more of the feeder's time than it waited in CUDA.
+           least(card_busy_us, greatest(own_busy_us, gpu_wait_us + spin_us)) AS busy_us,
            sum(duration_us) - busy_us AS idle_us,
            -- A thread that is queued for a CPU is, for that share, queued in the middle of a spin.
            1 + sum(if(relation = 'queue', duration_us, 0)) / greatest(spin_us + compute_us, 1) AS stretch,
@@ -14,9 +16,9 @@ WITH measured AS (
            20400 * (spin_us * compute_us / greatest(spin_us + compute_us, 1) + 20400) * stretch ** 2 AS variance,
            coalesce(sum(duration_us) FILTER (sync_step IS NOT NULL)
                >= 0.8 * sum(duration_us) FILTER (relation <> 'gpu_wait'), false) AS is_ordered
-    FROM rules.questions JOIN rules.mixes USING (recording_id, second)
+    FROM (SELECT * RENAME (busy_us AS card_busy_us) FROM rules.questions) JOIN rules.mixes USING (recording_id, second)
     WHERE thread = feeder
-    GROUP BY question, recording_id, device, thread, second, busy_us, is_sampled
+    GROUP BY question, recording_id, device, thread, second, card_busy_us, own_busy_us, is_sampled
 )
 SELECT question, gpu_wait_us, spin_us, compute_us, active_us, idle_us, is_ordered,
        -- An NVML sample that straddles two seconds moves some busy time from one to the other, and

@@ -47,7 +47,7 @@ WITH parts AS MATERIALIZED (
     FROM parts JOIN absorbed USING (question) LEFT JOIN rules.exposed_steps USING (question, step)
     WINDOW alike AS (PARTITION BY question, relation, if(relation = 'spin', '', state))
 )
-SELECT question, state, in_loop, duration_us, left_us,
+SELECT question, state, in_loop, is_timed, duration_us, left_us,
        relation IN ('gpu_wait', 'spin') AND NOT driver_worked AS is_waiting_for_gpu,
        is_inferred AND NOT coalesce(in_driver, false) AS is_inferred,
        if(in_driver, NULL, waker) AS waker,

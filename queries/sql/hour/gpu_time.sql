@@ -7,10 +7,11 @@ WITH covers AS (
     SELECT recording_id, gpu_uuid,
            greatest(start_us, rules.hour_start_us()) AS start_us,
            least(end_us, rules.hour_end_us()) AS end_us
-    FROM rules.wanted
+    FROM rules.recorded
     WHERE start_us < rules.hour_end_us() AND end_us > rules.hour_start_us()
 ), slices AS (
-    FROM rules.slices WHERE start_us < rules.hour_end_us() AND end_us > rules.hour_start_us()
+    FROM rules.slices ANTI JOIN rules.imports USING (recording_id)
+    WHERE start_us < rules.hour_end_us() AND end_us > rules.hour_start_us()
 ), cuts AS (
     SELECT gpu_uuid, cut_us AS from_us, lead(cut_us) OVER (PARTITION BY gpu_uuid ORDER BY cut_us) AS to_us
     FROM (
@@ -49,6 +50,7 @@ WITH covers AS (
            coalesce(sum(part_us) FILTER (busy_percent IS NOT NULL), 0) AS sampled_us,
            coalesce(sum(part_us * busy_percent) / 100, 0) AS busy_us,
            coalesce(bool_or(method NOT IN ('ring', 'gpm') OR is_divided) FILTER (part_us > 0), false) AS is_estimate,
+           coalesce(bool_or(method = 'dcgm') FILTER (part_us > 0), false) AS is_long_mean,
            arg_max(missing, (part_us, missing)) AS missing
     FROM (
         SELECT *, rules.overlap_us(start_us, end_us, from_us, to_us) AS part_us
@@ -57,8 +59,9 @@ WITH covers AS (
     GROUP BY recording_id, gpu_uuid, mig_uuid, device, fraction, second, from_us, to_us
 ), insight AS (
     -- A run that its user recorded has that user's name and labels, which a daemon's view of it lacks.
+    -- But where the card was given to runs, the daemon that saw it knows best whose it is.
     SELECT recording_id, gpu_uuid, second,
-           max((traced, NOT is_sampled, is_command, is_holding, owner IS NOT DISTINCT FROM run)) AS knows_owner
+           max((traced, NOT is_sampled, saw_allocation, is_command, is_holding, owner IS NOT DISTINCT FROM run)) AS knows_owner
     FROM rules.owners
     GROUP BY ALL
 ), winners AS (
@@ -76,7 +79,7 @@ SELECT recording_id, gpu_uuid, mig_uuid, device, second,
        -- Samples overlap only if someone has copied a file.
        sum(least(sampled_us, covered_us))::BIGINT AS observed_us,
        sum(busy_us * (covered_us / greatest(sampled_us, covered_us))) AS busy_us,
-       bool_or(is_estimate) AS is_estimate,
+       bool_or(is_estimate) AS is_estimate, bool_or(is_long_mean) AS is_long_mean,
        min(missing) AS missing
 FROM measured SEMI JOIN winners USING (recording_id, gpu_uuid, from_us)
 GROUP BY recording_id, gpu_uuid, mig_uuid, device, second;

@@ -3,7 +3,9 @@
 -- waits. A wait for a rank on another GPU ends there, as `peer_wait`.
 CREATE OR REPLACE TABLE rules.links AS
 WITH RECURSIVE edges AS MATERIALIZED (
-    SELECT DISTINCT recording_id, second, thread, waker FROM rules.mixes WHERE waker IS NOT NULL
+    SELECT recording_id, second, thread, waker FROM rules.mixes WHERE waker IS NOT NULL
+    UNION
+    SELECT recording_id, second, feeder, waker FROM rules.first_steps JOIN rules.questions USING (question) WHERE waker IS NOT NULL
 ), peers AS MATERIALIZED (
     SELECT question, threads.thread AS waker, label
     FROM rules.questions

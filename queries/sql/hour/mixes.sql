@@ -15,6 +15,7 @@ WITH present AS (
 ), judged AS (
     SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by, is_sampled,
            detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
+           coalesce(has_timeout, false) AS is_timed, ended_by IS NOT DISTINCT FROM 'interrupt' AS has_timed_out,
            if(state = 'file' OR in_loop, detail, NULL) AS operation,
            CASE WHEN cuda_call = 'sync' THEN 'gpu_wait'
                 WHEN state IN ('runnable', 'throttled') THEN 'queue'
@@ -40,7 +41,7 @@ WITH present AS (
                 WHEN role = 'rank' OR (is_collective AND is_present IS NULL) THEN 'peer_wait' END AS known_cause,
            CASE WHEN passes_on AND is_present AND waker <> thread AND known_cause IS NULL THEN waker END AS next_thread,
            coalesce(is_inferred OR ended_by = 'guess', false) AS is_inferred,
-           ended_by IS NOT DISTINCT FROM 'interrupt' AND on_timeout IS NOT NULL AS timed_out,
+           has_timed_out AND on_timeout IS NOT NULL AS timed_out,
            -- The waker was traced, but its evidence for this second is missing.
            passes_on AND ended_by IS NOT DISTINCT FROM 'thread' AND is_present IS NULL AS is_cut_off,
            meanings.* EXCLUDE (state), resource, threads.name AS thread_name, cgroup
@@ -53,7 +54,7 @@ WITH present AS (
     LEFT JOIN rules.threads USING (recording_id, thread)
     LEFT JOIN (SELECT recording_id, process, cgroup FROM rules.processes) USING (recording_id, process)
 )
-SELECT recording_id, second, thread, relation, state, in_loop, operation, cuda_call, sync_step, is_inferred,
+SELECT recording_id, second, thread, relation, state, in_loop, is_timed, has_timed_out, operation, cuda_call, sync_step, is_inferred,
        next_thread AS waker,
        CASE WHEN next_thread IS NOT NULL THEN NULL
             WHEN known_cause IS NOT NULL THEN known_cause

@@ -1,58 +1,53 @@
--- One row per recording, device, second and owner, with the owner's share of the device.
+-- `reservations`, with each owner's share of the busy time on the used basis.
 --
--- Holders share by the memory they hold, or equally where NVML does not say. A run also owns the GPU
--- that it goes on to use, from its own start, in the seconds in which nobody holds it. A daemon's runs
--- can last for weeks, so theirs reach back only an hour from each hold.
+-- That is its own work by NVML's figures, and its part of a pool: the work of an MPS server, or of a
+-- holder that could be anyone's. Parts of the pool, and of a second with no figures, are assumed.
 CREATE OR REPLACE TABLE rules.owners AS
-WITH intervals AS (
-    SELECT recording_id, gpu_uuid, device, owner, run, workload, traced, traced_us, is_sampled, is_command, is_assumed, memory_bytes,
-           true AS is_holding, start_us, end_us
-    FROM rules.holds
-    UNION ALL
-    SELECT recording_id, gpu_uuid, device, owner, run, workload, traced, traced_us, is_sampled, is_command, is_assumed, NULL,
-           false, min(run_start_us),
-           -- A program that lets go as it exits has held the GPU to its end.
-           if(min(run_end_us) - max(end_us) < 1000000, min(run_end_us), max(end_us))
-    FROM rules.holds
-    WHERE run_start_us IS NOT NULL AND is_command
-    GROUP BY recording_id, gpu_uuid, device, owner, run, workload, traced, traced_us, is_sampled, is_command, is_assumed
-    UNION ALL
-    SELECT recording_id, gpu_uuid, device, owner, run, workload, traced, traced_us, is_sampled, is_command, is_assumed, NULL,
-           false, greatest(run_start_us, start_us - 3600000000, max(end_us) OVER (
-               PARTITION BY recording_id, device, owner ORDER BY start_us ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-           )),
-           if(run_end_us - end_us < 1000000, run_end_us, end_us)
-    FROM rules.holds
-    WHERE run_start_us IS NOT NULL AND NOT is_command
-), present AS (
-    -- A daemon's run begins and ends inside a second, whose rest is nobody's.
-    SELECT * EXCLUDE (start_us, end_us),
-           if(bool_or(is_command OR owner IS DISTINCT FROM run) OVER together, 1000000,
-              rules.part_in(second, min(start_us) OVER together, max(end_us) OVER together)) AS owned_us
-    FROM (
-        SELECT *, unnest(rules.seconds_of(
-            greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())
-        )) AS second
-        FROM intervals
-    )
-    WINDOW together AS (PARTITION BY recording_id, device, second)
-    QUALIFY is_holding = max(is_holding) OVER together
-), weighed AS (
-    SELECT recording_id, gpu_uuid, device, second, owner, is_holding,
-           any_value(run) AS run, any_value(workload) AS workload, any_value(owned_us) AS owned_us,
-           bool_or(traced AND traced_us < (second + 1) * 1000000) AS traced,
-           bool_or(is_sampled AND traced_us < (second + 1) * 1000000) AS is_sampled,
-           bool_or(traced AND traced_us >= second * 1000000) AS is_traced_later,
-           bool_or(is_command) AS is_command, bool_or(is_assumed) AS is_assumed,
-           coalesce(sum(memory_bytes), 0) AS memory_bytes
-    FROM present
-    GROUP BY recording_id, gpu_uuid, device, second, owner, is_holding
+WITH candidates AS (
+    -- Who can have worked: the holders, or every claimant if one of those could be anyone's.
+    SELECT recording_id, device, second, owner, share, share_method, memory_bytes, is_mps_client,
+           bool_or(is_in_doubt AND was_given AND NOT is_holding) OVER sharers AS is_unmatched,
+           if(is_unmatched, was_given, is_holding OR NOT bool_or(is_holding) OVER sharers) AS may_work,
+           is_mps_client OR bool_or(is_mps_server) OVER sharers AS is_under_mps
+    FROM rules.reservations
+    WHERE NOT is_alone
+    WINDOW sharers AS (PARTITION BY recording_id, device, second)
+), assumed AS (
+    -- They use it as they reserved it, unless one of them reserved none.
+    SELECT candidates.*, coalesce(work, 0) AS own_work, count(*) OVER sharers = 1 AND NOT is_unmatched AS is_only_holder,
+           CASE WHEN min(share) OVER sharers > 0 THEN share_method
+                WHEN min(memory_bytes) OVER sharers > 0 THEN 'memory' ELSE 'equal' END AS assumed_method,
+           CASE WHEN min(share) OVER sharers > 0 THEN share WHEN assumed_method = 'memory' THEN memory_bytes ELSE 1 END AS weight,
+           if(is_unmatched OR is_mps_client OR NOT bool_or(is_mps_client) OVER sharers, weight, 0) AS pool_weight
+    FROM candidates LEFT JOIN rules.process_work USING (recording_id, device, second, owner)
+    WHERE may_work
+    WINDOW sharers AS (PARTITION BY recording_id, device, second)
+), credited AS (
+    SELECT assumed.*, all_work IS NOT NULL AS has_figures,
+           coalesce(if(is_unmatched, all_work - sum(own_work) OVER sharers, served_work), 0)
+               * pool_weight / sum(pool_weight) OVER sharers AS pooled_work
+    FROM assumed LEFT JOIN (
+        SELECT recording_id, device, second, sum(work) AS all_work, sum(work) FILTER (owner IS NULL) AS served_work
+        FROM rules.process_work GROUP BY ALL
+    ) USING (recording_id, device, second)
+    WINDOW sharers AS (PARTITION BY recording_id, device, second)
+), smoothed AS (
+    -- Figures for processes and for the card are not of the same moments, so a second with none takes its neighbours'.
+    SELECT *, if(has_figures, own_work + pooled_work, sum(own_work + pooled_work) OVER around) AS work,
+           if(has_figures, pooled_work, sum(pooled_work) OVER around) > 0 AS has_pooled_work
+    FROM credited
+    WINDOW around AS (PARTITION BY recording_id, device, owner ORDER BY second RANGE BETWEEN 5 PRECEDING AND 5 FOLLOWING)
+), used AS (
+    SELECT recording_id, device, second, owner, sum(work) OVER sharers > 0 AS is_measured,
+           if(is_measured, work / sum(work) OVER sharers, weight / sum(weight) OVER sharers) AS used_share,
+           CASE WHEN has_pooled_work AND NOT is_unmatched THEN 'mps_assumed'
+                WHEN NOT has_pooled_work AND (is_measured OR is_only_holder) THEN 'used'
+                WHEN is_under_mps THEN 'mps_assumed'
+                ELSE assumed_method END AS used_method
+    FROM smoothed
+    WINDOW sharers AS (PARTITION BY recording_id, device, second)
 )
-SELECT * EXCLUDE (memory_bytes),
-       CASE WHEN count(*) OVER sharers = 1 THEN 'exclusive'
-            WHEN min(memory_bytes) OVER sharers > 0 THEN 'memory'
-            ELSE 'equal' END AS share_method,
-       CASE WHEN min(memory_bytes) OVER sharers > 0 THEN memory_bytes / sum(memory_bytes) OVER sharers
-            ELSE 1 / count(*) OVER sharers END AS share
-FROM weighed
-WINDOW sharers AS (PARTITION BY recording_id, device, second);
+SELECT reservations.* EXCLUDE (memory_bytes, is_mps_client, is_alone),
+       coalesce(used_share, if(is_alone, 1, 0)) AS used_share,
+       coalesce(used_method, if(is_alone, 'exclusive', 'used')) AS used_method
+FROM rules.reservations LEFT JOIN used USING (recording_id, device, second, owner);

@@ -6,18 +6,24 @@
 -- one run that all work on the GPU share its idle time by their work.
 CREATE OR REPLACE TABLE rules.questions AS
 WITH idle AS (
-    SELECT recording_id, device, second, owner, is_sampled, busy_us, covered_us
+    SELECT recording_id, device, second, owner, is_sampled, busy_us, busy_us * used_share AS own_busy_us, covered_us
     FROM rules.gpu_time JOIN rules.owners USING (recording_id, device, second)
-    WHERE observed_us > busy_us AND traced
+    WHERE observed_us > busy_us AND traced AND share > 0
+), holds AS MATERIALIZED (
+    SELECT * EXCLUDE (is_sampled), count(DISTINCT device) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
+    FROM rules.holds WHERE traced
+    QUALIFY is_command OR (start_us < rules.hour_end_us() + 3600000000 AND end_us > rules.hour_start_us() - 3600000000)
+), lives AS (
+    -- A run can have thousands of holders, one after another. Only a living one can explain a second.
+    SELECT recording_id AS tracer_id, process AS traced_process, min(start_us) AS born_us, max(end_us) AS died_us
+    FROM rules.threads
+    GROUP BY ALL
+    HAVING born_us < rules.hour_end_us() AND died_us > rules.hour_start_us()
 ), holders AS (
     SELECT idle.*, tracer_id, traced_process, max(work) AS work, max(gpus) AS gpus,
            bool_or(rules.part_in(second, start_us, end_us) > 0) AS is_holding
-    FROM idle
-    JOIN (
-        SELECT * EXCLUDE (is_sampled), count(DISTINCT device) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
-        FROM rules.holds WHERE traced
-        QUALIFY is_command OR (start_us < rules.hour_end_us() + 3600000000 AND end_us > rules.hour_start_us() - 3600000000)
-    ) USING (recording_id, device, owner)
+    FROM idle JOIN (FROM holds JOIN lives USING (tracer_id, traced_process)) USING (recording_id, device, owner)
+    WHERE rules.part_in(second, born_us, died_us) > 0
     GROUP BY ALL
 ), candidates AS (
     SELECT holders.*, score,
@@ -34,10 +40,12 @@ WITH idle AS (
     ASOF LEFT JOIN rules.shifts AS last
       ON last.recording_id = tracer_id AND last.process = traced_process AND holders.second > last.second
     UNION ALL BY NAME
-    SELECT DISTINCT holders.* REPLACE (process AS traced_process, 0 AS work, 0 AS gpus, false AS is_holding),
+    SELECT DISTINCT idle.*, tracer_id, process AS traced_process, 0 AS work, 0 AS gpus, false AS is_holding,
            0 AS score, process AS thread, 4 AS preference
-    FROM holders JOIN rules.processes AS roots ON roots.recording_id = tracer_id AND roots.run = owner
-    WHERE roots.traced AND roots.parent IS NULL
+    FROM idle JOIN (SELECT DISTINCT recording_id, device, owner, tracer_id FROM holds) USING (recording_id, device, owner)
+    JOIN rules.processes AS roots ON roots.recording_id = tracer_id AND roots.run = owner
+    WHERE roots.traced AND roots.parent IS NULL AND roots.name IS DISTINCT FROM 'pause'
+      AND roots.start_us < rules.hour_end_us() AND roots.end_us > rules.hour_start_us()
 ), alive AS (
     SELECT candidates.*, least(rules.part_in(second, start_us, end_us), covered_us // 2) AS presence
     FROM candidates JOIN rules.threads ON threads.recording_id = tracer_id AND threads.thread = candidates.thread
@@ -52,7 +60,7 @@ WITH idle AS (
          OR row_number() OVER (rivals ORDER BY presence DESC, is_holding DESC, work DESC, score DESC, preference, thread) = 1
 )
 SELECT row_number() OVER () AS question, recording_id AS gpu_recording_id, tracer_id AS recording_id,
-       device, second, owner, traced_process, thread AS feeder, busy_us, doubt::rules.confidence AS doubt,
-       is_sampled,
+       device, second, owner, traced_process, thread AS feeder, busy_us, own_busy_us, doubt::rules.confidence AS doubt,
+       is_sampled, preference = 4 AS is_stand_in,
        (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, device, second, owner) AS weight
 FROM chosen;

@@ -3,7 +3,7 @@
 -- For some time the GPU worked while the feeder was not waiting for it, and nothing says which of the
 -- feeder's time that hid. A cause is certain as far as it would remain if it had all been that cause's.
 --
--- A run that listens and has never had a request may be an idle server or a stuck trainer. It is idle
+-- A run that listens and has not had a request yet may be idle, loading, or a stuck trainer. It is idle
 -- unless the threads that its feeder waits for are mostly at work, or blocked in a call.
 CREATE OR REPLACE TABLE rules.verdicts AS
 WITH judged AS (
@@ -13,11 +13,12 @@ WITH judged AS (
            )) OVER (PARTITION BY question), 0) < 0.5 AS is_quiet
     FROM rules.answers
     LEFT JOIN (SELECT question, max(unproven_port) AS port FROM rules.first_steps GROUP BY ALL) USING (question)
+    LEFT JOIN (SELECT question, certainty FROM rules.traffic) USING (question)
 ), kinds AS MATERIALIZED (
     SELECT *, rules.kind_of(cause) AS kind
     FROM (
         SELECT * REPLACE (if(is_quiet, 'no_demand', cause) AS cause, if(is_quiet, port, resource) AS resource,
-                          if(is_quiet, path[:1], path) AS path, if(is_quiet, 'medium'::rules.confidence, confidence) AS confidence)
+                          if(is_quiet, path[:1], path) AS path, if(is_quiet, certainty, confidence) AS confidence)
         FROM judged
     )
 ), spent AS MATERIALIZED (
@@ -38,7 +39,7 @@ WITH judged AS (
     JOIN rules.busy_time USING (question)
     LEFT JOIN spent USING (question, kind)
     LEFT JOIN (SELECT question, own_us AS waits_us FROM spent WHERE kind IS NULL) USING (question)
-    WHERE overlap_us > 0 AND NOT is_ordered AND kind <> 'no_demand'
+    WHERE overlap_us > 0 AND NOT is_ordered AND kind NOT IN ('no_demand', 'batching')
 )
 SELECT question, cause, resource, operation, path, share, certain < 0.8 AS is_overlapped,
        least(confidence, CASE WHEN certain < 0.8 THEN 'low' WHEN certain < 0.9 THEN 'medium' END::rules.confidence) AS confidence

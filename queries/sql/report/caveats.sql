@@ -16,7 +16,7 @@ FROM (
 )
 WHERE place <= 13
 UNION ALL
-SELECT DISTINCT 'the price file has no row for ' || coalesce(gpu_model, 'a GPU without a name')
-FROM rules.coverage SEMI JOIN rules.wanted USING (recording_id, gpu_uuid) ANTI JOIN rules.gpu_prices USING (gpu_model)
-WHERE EXISTS (FROM rules.price_list)
+SELECT printf('the bill has %.2f more for this time, which no recording holds; see `whyidle sql ''FROM unrecorded_charges''`', sum(cost))
+FROM rules.extra_charges
+HAVING abs(sum(cost)) >= 0.005
 ORDER BY 1

@@ -5,6 +5,8 @@
 SET autoinstall_known_extensions = false;
 SET autoload_known_extensions = false;
 SET parquet_metadata_cache = true;
+-- DuckDB underestimates the rows that `unnest` makes, and would then compare every pair of them.
+SET asof_loop_join_threshold = 0;
 
 CREATE SCHEMA evidence;
 CREATE SCHEMA rules;
@@ -13,8 +15,6 @@ CREATE TABLE rules.files (table_name VARCHAR, pattern VARCHAR);
 
 -- One row; NULL means no limit.
 CREATE TABLE rules.scope (since_us BIGINT, until_us BIGINT, run VARCHAR);
-
-CREATE TABLE rules.price_list (line INTEGER, gpu_model VARCHAR, price_per_hour DOUBLE);
 
 CREATE TABLE rules.treatments (position INTEGER, address VARCHAR, port INTEGER, role VARCHAR);
 

@@ -5,12 +5,12 @@ FROM (VALUES
      'Busy means that a kernel ran, not that it was useful. A profiler shows what it did.'),
     ('unallocated', 'idle', true, 'nobody held the GPU', NULL,
      'Give it to another job, or use a machine with fewer GPUs.'),
-    ('allocated_unused', 'idle', false, 'given to a pod or job that ran nothing for it', NULL,
+    ('allocated_unused', 'idle', true, 'given to a pod or job that ran nothing for it', NULL,
      'Ask for fewer GPUs, or end the job.'),
     ('no_demand', 'idle', true, 'waiting for a request or for a person', 'listening port, or tty',
      'Share the GPU, scale down when traffic is low, or end idle sessions.'),
-    ('batching', 'idle', false, 'requests waited in the server''s own queue', NULL,
-     'Shorten the batching window.'),
+    ('batching', 'idle', true, 'requests waited in the server''s own queue', NULL,
+     'Shorten the batching window, or start a batch as soon as the GPU is free. This is no lull in traffic.'),
     ('network', 'idle', true, 'waiting on a call that the workload made', 'peer address and port',
      'Keep more requests in flight (more workers, deeper prefetch), or cache the data on the host.'),
     ('peer_wait', 'idle', true, 'waiting for another rank of the same job', 'peer',
@@ -42,7 +42,7 @@ FROM (VALUES
     ('unknown', 'idle', true, 'the evidence does not say why', 'what was missing',
      'The resource names what was missing, and the schema `evidence` has all that was recorded.'),
     ('unobserved', 'unobserved', true, 'not measured, so neither busy nor idle', 'why',
-     'Check that `nvidia-smi` shows utilization for this GPU.')
+     'Check that `nvidia-smi` shows utilization for this GPU. For MIG before Hopper, set the agent''s `dcgm.url`.')
 ) AS causes (cause, state, detected, meaning, resource, advice);
 
 COMMENT ON VIEW causes IS 'What each cause means, what its resource names, and what to do about it.';

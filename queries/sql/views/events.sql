@@ -10,7 +10,14 @@ WITH asked AS (
         UNION ALL BY NAME
         SELECT recording_id, make_timestamptz(start_us) AS ts, 'evidence_dropped' AS kind,
                'evidence was dropped: ' || reason AS detail, 1 AS count
-        FROM rules.gaps WHERE reason <> 'the agent was down'
+        FROM rules.gaps ANTI JOIN rules.imports USING (recording_id) WHERE reason <> 'the agent was down'
+        UNION ALL BY NAME
+        SELECT recording_id, make_timestamptz(min(start_us)) AS ts, 'suspected_stall' AS kind, run, 1 AS count,
+               if(count(*) = 1, min(gpu_uuid), NULL) AS gpu_uuid,
+               'a suspected stall: GPU time that reads busy seems to be a wait for '
+                   || rules.gpu_name(late_host, min(late_gpu_index), late_gpu_uuid) AS detail
+        FROM rules.stalls
+        GROUP BY recording_id, run, late_host, late_gpu_uuid, start_us // 10000000
     ) AS told
     LEFT JOIN asked USING (recording_id)
     CROSS JOIN rules.scope
@@ -30,7 +37,9 @@ WITH asked AS (
 ), holders AS (
     -- An Xid often ends the process that met it.
     SELECT event, min(holds.run) AS run, min(workload) AS workload
-    FROM happened JOIN rules.holds USING (recording_id, gpu_uuid)
+    FROM happened JOIN (
+        FROM rules.holds UNION ALL BY NAME SELECT *, run AS owner FROM rules.allocations SEMI JOIN rules.imports USING (recording_id)
+    ) AS holds USING (recording_id, gpu_uuid)
     WHERE at_us BETWEEN start_us AND end_us + 1000000 AND device = coalesce(mig_uuid, device)
     GROUP BY event
     HAVING count(DISTINCT owner) = 1

@@ -6,7 +6,7 @@ WITH summed AS (
            cluster, host, gpu_uuid, team, namespace, workload, run, cause, resource, path, source, confidence,
            if(cause = 'storage', nullif(operation, 'event_loop'), NULL) AS file_operation,
            sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost
-    FROM rules.entries
+    FROM rules.priced_blocks
     WHERE path IS NOT NULL
     GROUP BY ALL
 )
@@ -18,6 +18,7 @@ SELECT make_timestamptz(minute * 60000000) AS ts,
            WHEN 'network' THEN 'call' || coalesce(' to ' || resource, '')
            WHEN 'peer_wait' THEN 'another rank' || coalesce(', ' || resource, '')
            WHEN 'no_demand' THEN 'nothing to do' || coalesce(' from ' || resource, '')
+           WHEN 'batching' THEN 'requests held for a batch'
            WHEN 'cpu' THEN 'computing'
            WHEN 'gil' THEN 'the GIL' || coalesce(', held by ' || resource, '')
            WHEN 'cpu_contention' THEN 'no free core'

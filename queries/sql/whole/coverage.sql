@@ -12,6 +12,10 @@ WITH recordings AS (
            any_value(source) AS source,
            any_value(degraded) AS degraded,
            any_value(price_per_hour) AS recorded_price,
+           arg_max(instance_id, end_ts) AS instance_id,
+           arg_max(instance_type, end_ts) AS instance_type,
+           arg_max(capacity_type, end_ts) AS capacity_type,
+           arg_max(region, end_ts) AS region,
            any_value(kind) = 'agent' AS is_daemon,
            any_value(boot_id) FILTER (kind = 'agent') AS daemons_boot,
            epoch_us(any_value(booted_at)) AS booted_us
@@ -20,7 +24,8 @@ WITH recordings AS (
 ), gpus AS (
     SELECT recording_id, gpu_uuid,
            arg_max(gpu_model, ts) AS gpu_model,
-           arg_max(gpu_index, ts) AS gpu_index
+           arg_max(gpu_index, ts) AS gpu_index,
+           max(memory_total_bytes) AS memory_total_bytes
     FROM evidence.gpus
     GROUP BY ALL
 ), bridged AS (

@@ -6,5 +6,5 @@ CREATE TABLE rules.free_edges AS
 SELECT recording_id, gpu_uuid,
        if(arg_min(holder_count, ts) = 0, start_us, NULL) AS free_until_us,
        if(arg_max(holder_count, ts) = 0 AND epoch_us(max(ts)) >= end_us, end_us, NULL) AS free_from_us
-FROM evidence.gpu_states JOIN rules.coverage USING (recording_id, gpu_uuid)
+FROM rules.polls JOIN rules.coverage USING (recording_id, gpu_uuid)
 GROUP BY recording_id, gpu_uuid, start_us, end_us;

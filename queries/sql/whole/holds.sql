@@ -10,11 +10,11 @@ WITH polls AS (
 ), reported AS (
     -- A hold begins and ends somewhere between two polls.
     SELECT recording_id, gpu_uuid, coalesce(mig_uuid, gpu_uuid) AS device, process, previous_us AS start_us, next_us AS end_us,
-           memory_bytes, 0 AS work
+           memory_bytes, 0 AS work, kind = 'mps' AS is_mps_client
     FROM evidence.gpu_holders JOIN polls USING (recording_id, gpu_uuid, ts)
     UNION ALL
     -- Work shows a holder that came and went between two polls.
-    SELECT recording_id, gpu_uuid, gpu_uuid, process, epoch_us(ts) - 1000000, epoch_us(ts), NULL, busy_percent
+    SELECT recording_id, gpu_uuid, gpu_uuid, process, epoch_us(ts) - 1000000, epoch_us(ts), NULL, busy_percent, false
     FROM evidence.gpu_process_samples
     WHERE busy_percent > 0
 ), only_working_gpu AS (
@@ -39,20 +39,22 @@ WITH polls AS (
     FROM reported
 ), held AS (
     SELECT recording_id, gpu_uuid, device, process, min(start_us) AS start_us, max(end_us) AS end_us,
-           avg(memory_bytes) AS memory_bytes, sum(work) AS work, false AS is_assumed
+           avg(memory_bytes) AS memory_bytes, sum(work) AS work, bool_or(is_mps_client) AS is_mps_client, false AS is_assumed
     FROM (
-        SELECT *, count(*) FILTER (follows_a_gap) OVER (
+        -- Over a growing frame, `count(*) FILTER` takes DuckDB quadratic time.
+        SELECT *, count(if(follows_a_gap, 1, NULL)) OVER (
             PARTITION BY recording_id, device, process ORDER BY start_us
         ) AS hold
         FROM starts
     )
     GROUP BY recording_id, gpu_uuid, device, process, hold
     UNION ALL
-    SELECT *, 0, rules.end_us(NULL::TIMESTAMPTZ), NULL, 0, true FROM assumed
+    SELECT *, 0, rules.end_us(NULL::TIMESTAMPTZ), NULL, 0, false, true FROM assumed
 )
 SELECT recording_id, gpu_uuid, device, process, tracer_id, traced_process, run, workload, traced_us,
        coalesce(is_command, false) AS is_command,
-       memory_bytes, work, is_assumed, coalesce(traced, false) AS traced, coalesce(is_sampled, false) AS is_sampled,
+       memory_bytes, work, is_assumed, is_mps_client, hides_clients IS NOT NULL AS is_mps_server,
+       coalesce(traced, false) AND NOT is_mps_server AS traced, coalesce(is_sampled, false) AND NOT is_mps_server AS is_sampled,
        coalesce(owner, 'process ' || process) AS owner,
        greatest(held.start_us, identities.start_us, coverage.start_us) AS start_us,
        least(held.end_us, identities.end_us, coverage.end_us) AS end_us,
@@ -60,4 +62,7 @@ SELECT recording_id, gpu_uuid, device, process, tracer_id, traced_process, run, 
        least(run_end_us, coverage.end_us) AS run_end_us
 FROM held
 JOIN rules.coverage USING (recording_id, gpu_uuid)
-LEFT JOIN rules.identities USING (recording_id, process);
+LEFT JOIN rules.identities USING (recording_id, process)
+-- An MPS server holds the card for its clients, and not for itself.
+LEFT JOIN rules.mps_servers USING (recording_id, gpu_uuid, process)
+WHERE hides_clients IS NOT FALSE;

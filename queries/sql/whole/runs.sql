@@ -1,4 +1,5 @@
 -- One row per recording and run: its latest description, with its labels. Those of the host are defaults.
+-- A container that is restarted, or a job that is requeued, comes back after a row with an end.
 CREATE TABLE rules.runs AS
 WITH given AS (
     SELECT recording_id, run, key, value, ts, true AS is_own FROM evidence.labels WHERE run IS NOT NULL
@@ -17,4 +18,4 @@ SELECT recording_id, run, kind, user_name, started_at, ended_at, exit_code,
        labels['namespace'] AS namespace,
        labels
 FROM evidence.runs LEFT JOIN labels USING (recording_id, run)
-QUALIFY row_number() OVER (PARTITION BY recording_id, run ORDER BY ended_at NULLS LAST, ts DESC) = 1;
+QUALIFY row_number() OVER (PARTITION BY recording_id, run ORDER BY ts DESC, ended_at NULLS LAST) = 1;

@@ -3,25 +3,31 @@
 --
 -- A run with a port is a server unless its GPUs keep working with no request open, as those of a
 -- trainer with a metrics port do. It is ready when it listens and has finished loading and warming
--- up, that is, at its last such activity before the first request.
+-- up, that is, at its last such activity before the first request. If that request had to wait for the
+-- model, nothing is `batching` until it is answered.
 CREATE TABLE rules.servers AS
 WITH asked AS (
     -- A scrape can meet GPU work or a wake-up by chance. A first request accounts for work, or is long.
     SELECT recording_id, run, resource, sum(end_us - start_us) AS open_us,
-           min(start_us) FILTER (is_prompted OR role = 'demand' OR end_us - start_us > 200000) AS first_us
+           min((start_us, end_us)) FILTER (is_prompted OR role = 'demand' OR end_us - start_us > 200000) AS first_span,
+           -- Jupyter reads its cells in ZeroMQ's threads.
+           bool_or(starts_with(name, 'ZMQbg/')) AS is_zeromq
     FROM (SELECT *, (end_us - 1) // 1000000 AS second FROM rules.requests)
     LEFT JOIN rules.prompts USING (recording_id, run, second)
     LEFT JOIN rules.roles USING (resource)
+    LEFT JOIN (SELECT recording_id, thread, name FROM rules.threads) USING (recording_id, thread)
     WHERE kind = 'request'
     GROUP BY ALL
 ), listening AS MATERIALIZED (
     SELECT *, coalesce(first_us, end_us - 3000000) AS startup_until_us
     FROM (
         SELECT recording_id, run, min(start_us) AS start_us, max(end_us) AS end_us, bool_or(is_declared) AS is_declared,
+               count(*) >= 5 AND coalesce(bool_or(is_zeromq), false) AS is_notebook,
+               min(first_span)[1] AS first_us, min(first_span)[2] AS first_end_us,
                first(resource ORDER BY is_declared DESC, open_us DESC NULLS LAST, requests DESC, length(resource), resource) AS port
         FROM rules.ports LEFT JOIN asked USING (recording_id, run, resource)
         GROUP BY ALL
-    ) LEFT JOIN (SELECT recording_id, run, min(first_us) AS first_us FROM asked GROUP BY ALL) USING (recording_id, run)
+    )
 ), trainers AS (
     SELECT recording_id, run
     FROM (
@@ -47,9 +53,24 @@ WITH asked AS (
     ) JOIN listening USING (recording_id, run)
     WHERE at_us <= startup_until_us AND NOT (needs_no_request AND first_us IS NOT NULL)
     GROUP BY ALL
+), late AS (
+    -- The first request waited over a second for any work, or for device memory to be allocated.
+    SELECT recording_id, run, true AS is_late
+    FROM listening JOIN (SELECT recording_id, run, end_us AS at_us FROM rules.port_work) USING (recording_id, run)
+    WHERE at_us > first_us
+    GROUP BY recording_id, run, first_us
+    HAVING min(at_us) > first_us + 1000000
+    UNION
+    SELECT recording_id, run, true
+    FROM rules.growth JOIN rules.ranks USING (recording_id, process) JOIN listening USING (recording_id, run)
+    WHERE second * 1000000 BETWEEN first_us + 1000000 AND first_end_us
 ), ready AS MATERIALIZED (
-    SELECT recording_id, run, port, is_declared, first_us, greatest(start_us, ready_us) AS start_us, end_us
-    FROM listening LEFT JOIN startup USING (recording_id, run)
+    SELECT recording_id, run, port, is_declared, first_us, end_us,
+           -- One that was then late for longer than it had seemed ready never was.
+           greatest(start_us, ready_us, if(is_late AND first_end_us - first_us > first_us - greatest(start_us, ready_us), first_us, NULL))
+               AS start_us,
+           CASE WHEN is_notebook THEN NULL WHEN is_late THEN first_end_us ELSE first_us // 1000000 * 1000000 END AS batches_from_us
+    FROM listening LEFT JOIN startup USING (recording_id, run) LEFT JOIN late USING (recording_id, run)
     WHERE is_declared OR (recording_id, run) NOT IN (SELECT (recording_id, run) FROM trainers)
 ), resting AS (
     -- A feeder that ever blocks for long does not spin while it is idle, so its time on a CPU is work.
@@ -69,7 +90,7 @@ WITH asked AS (
     -- Nor does a crew, which is off duty instead.
     SELECT recording_id, run FROM rules.feeders JOIN rules.ranks USING (recording_id, process) WHERE thread < 0
 )
-SELECT recording_id, run, port, is_declared, start_us, end_us,
+SELECT recording_id, run, port, is_declared, start_us, end_us, first_us, batches_from_us,
        resting.run IS NULL AS spins, is_declared OR first_us IS NOT NULL AS is_proven,
        if(is_proven, 'high', 'medium')::rules.confidence AS confidence
 FROM ready LEFT JOIN resting USING (recording_id, run);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use whyidle_pipeline::tables::ThreadSum;
+use whyidle_pipeline::tables::{Allocation, GpuProcessSample, ThreadSum};
 
 use crate::scene::{MIDNIGHT_US, Scene, Stored, spent};
 
@@ -27,8 +27,8 @@ const STATES: [&str; 9] = [
 ];
 
 #[derive(Clone, Debug)]
-struct Plan {
-    start_ms: i64,
+pub struct Plan {
+    pub start_ms: i64,
     length_ms: i64,
     gpu_count: usize,
     /// Gap before it, length and value.
@@ -41,6 +41,10 @@ struct Plan {
     layouts: Vec<(i64, i64, BTreeMap<&'static str, u8>)>,
     /// Time since the start, and number.
     xids: Vec<(i64, i64)>,
+    /// Run, units, start, length, and whether its processes are known. Run 0 is the recording's own.
+    grants: Vec<(u8, i32, i64, i64, bool)>,
+    /// Process, time since the start, and percent.
+    uses: Vec<(i64, i64, i32)>,
 }
 
 fn part() -> impl Strategy<Value = (i64, ThreadSum)> {
@@ -67,7 +71,7 @@ fn part() -> impl Strategy<Value = (i64, ThreadSum)> {
         })
 }
 
-fn plan() -> impl Strategy<Value = Plan> {
+pub fn plan() -> impl Strategy<Value = Plan> {
     let gap = prop_oneof![3 => Just(0), 1 => 0..5000_i64];
     let sample =
         (gap, 1..9000_i64, prop::option::weighted(0.9, prop_oneof![Just(0), Just(100), 0..=100]));
@@ -84,9 +88,20 @@ fn plan() -> impl Strategy<Value = Plan> {
             0..4,
         ),
         prop::collection::vec((0..60_000_i64, prop::sample::select(&[13_i64, 48, 79][..])), 0..3),
+        prop::collection::vec((0..3_u8, 1..4, 0..40_000_i64, 1..60_000_i64, any::<bool>()), 0..4),
+        prop::collection::vec((1..THREADS + 4, 0..60_000_i64, 0..=100), 0..12),
     )
         .prop_map(
-            |((start_ms, length_ms, gpu_count), samples, polls, parts, layouts, xids)| Plan {
+            |(
+                (start_ms, length_ms, gpu_count),
+                samples,
+                polls,
+                parts,
+                layouts,
+                xids,
+                grants,
+                uses,
+            )| Plan {
                 start_ms,
                 length_ms,
                 gpu_count,
@@ -95,17 +110,24 @@ fn plan() -> impl Strategy<Value = Plan> {
                 parts,
                 layouts,
                 xids,
+                grants,
+                uses,
             },
         )
 }
 
-fn scene(id: usize, plan: &Plan) -> Scene {
-    let mut scene = Scene::new(
-        &id.to_string(),
-        EPOCH_US,
-        plan.start_ms..plan.start_ms + plan.length_ms,
-        Some(PRICE),
-    );
+pub fn scene(id: usize, plan: &Plan) -> Scene {
+    let span_ms = plan.start_ms..plan.start_ms + plan.length_ms;
+    fill(Scene::new(&id.to_string(), EPOCH_US, span_ms, Some(PRICE)), id, plan)
+}
+
+fn import(id: usize, plan: &Plan) -> Scene {
+    let span_ms = plan.start_ms..plan.start_ms + plan.length_ms;
+    let bare = Plan { polls: Vec::new(), parts: Vec::new(), uses: Vec::new(), ..plan.clone() };
+    fill(Scene::imported(&id.to_string(), EPOCH_US, span_ms, Some(PRICE)), id, &bare)
+}
+
+fn fill(mut scene: Scene, id: usize, plan: &Plan) -> Scene {
     for gpu in &GPUS[..plan.gpu_count] {
         scene.gpu(gpu);
         plan.samples.iter().fold(plan.start_ms - 150, |at_ms, (gap_ms, length_ms, busy)| {
@@ -118,6 +140,7 @@ fn scene(id: usize, plan: &Plan) -> Scene {
         });
     }
     carve(&mut scene, plan);
+    share(&mut scene, id, plan);
     plan.xids.iter().for_each(|(ms, xid)| _ = scene.event("xid", plan.start_ms + ms, Some(*xid)));
     // The last holder has no row in `processes`.
     (1..THREADS + 3).for_each(|process| _ = scene.process(process, process <= THREADS));
@@ -125,6 +148,19 @@ fn scene(id: usize, plan: &Plan) -> Scene {
         .iter()
         .for_each(|(thread, part)| _ = scene.always(*thread, std::slice::from_ref(part)));
     scene
+}
+
+fn share(scene: &mut Scene, id: usize, plan: &Plan) {
+    for &(run, units, ms, length_ms, is_identified) in &plan.grants {
+        let run = if run == 0 { id.to_string() } else { format!("pod-{run}") };
+        let [ts, end_ts] = [ms, ms + length_ms].map(|ms| scene.at(plan.start_ms + ms));
+        let row = Allocation { ts, end_ts, run, units, is_identified, ..Allocation::default() };
+        scene.add(Allocation { gpu_uuid: GPUS[plan.gpu_count - 1].into(), ..row });
+    }
+    for &(process, ms, busy_percent) in &plan.uses {
+        let (ts, gpu_uuid) = (scene.at(plan.start_ms + ms), GPUS[plan.gpu_count - 1].into());
+        scene.add(GpuProcessSample { ts, gpu_uuid, process, busy_percent, ..Default::default() });
+    }
 }
 
 fn carve(scene: &mut Scene, plan: &Plan) {
@@ -172,20 +208,30 @@ proptest! {
     })]
 
     #[test]
-    fn the_ledger_conserves(plans in prop::collection::vec(plan(), 1..4)) {
-        let scenes: Vec<_> = plans.iter().enumerate().map(|(id, plan)| scene(id, plan)).collect();
+    fn the_ledger_conserves(
+        recorded in prop::collection::vec(plan(), 1..4),
+        imported in prop_oneof![Just(Vec::new()), prop::collection::vec(plan(), 1..4)],
+    ) {
+        let plans = [&recorded[..], &imported].concat();
+        let build = |(id, plan)| if id < recorded.len() { scene(id, plan) } else { import(id, plan) };
+        let scenes: Vec<_> = plans.iter().enumerate().map(build).collect();
         let (stored, expected) = (Stored::new(&scenes), covered(&plans));
-        for (column, per_second) in [("gpu_seconds", 1.0), ("cost", PRICE / 3600.0)] {
-            let found = stored.sums(&format!("SELECT gpu_uuid || ' ' || epoch_us(ts), sum({column}) FROM ledger GROUP BY 1"));
+        let by_use = "(SELECT *, make_timestamptz(second // 60 * 60000000) AS ts FROM rules.attributed)";
+        let by_agents = ("(FROM ledger WHERE source <> 'import')", "gpu_seconds", 1.0, &covered(&recorded));
+        for (table, column, per_second, expected) in [
+            ("ledger", "gpu_seconds", 1.0, &expected), ("ledger", "cost", PRICE / 3600.0, &expected),
+            (by_use, "used_seconds", 1.0, &expected), by_agents,
+        ] {
+            let found = stored.sums(&format!("SELECT gpu_uuid || ' ' || epoch_us(ts), sum({column}) FROM {table} GROUP BY 1"));
             prop_assert!(found.keys().eq(expected.keys()), "{found:?}, expected {expected:?}");
-            for (minute, seconds) in &expected {
+            for (minute, seconds) in expected {
                 prop_assert!((found[minute] / per_second - seconds).abs() < 1e-9, "{column} of {minute}: {found:?}");
             }
         }
         let malformed = stored.sums(
             "SELECT cause, gpu_seconds FROM timeline LEFT JOIN (SELECT cause, state AS due FROM causes) USING (cause)
              WHERE (gpu_seconds > 0 AND gpu_seconds <= 1.000001 AND state = due
-                    AND confidence IN ('high', 'medium', 'low') AND source IN ('ebpf', 'nvml')) IS NOT TRUE",
+                    AND confidence IN ('high', 'medium', 'low') AND source IN ('ebpf', 'nvml', 'import')) IS NOT TRUE",
         );
         prop_assert!(malformed.is_empty(), "{malformed:?}");
     }

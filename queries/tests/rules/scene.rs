@@ -7,8 +7,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use tempfile::TempDir;
 use whyidle_pipeline::tables::*;
-use whyidle_pipeline::{Data, Evidence, Origin, Row, Timestamp, Writer};
-use whyidle_queries::{Request, Session};
+use whyidle_pipeline::{Caching, Data, Evidence, Origin, Row, Timestamp, Writer};
+use whyidle_queries::{Accounting, Request, Session};
 
 pub const GPU: &str = "GPU-0";
 pub const FEEDER: i64 = 1;
@@ -20,14 +20,16 @@ pub struct Scene {
     id: String,
     epoch_us: i64,
     span_ms: Range<i64>,
+    /// Of its samples.
+    method: &'static str,
     evidence: Evidence,
 }
 
 impl Scene {
     pub fn new(id: &str, epoch_us: i64, span_ms: Range<i64>, price: Option<f64>) -> Self {
         let origin = Origin { cluster: "c".into(), host: "h".into() };
-        let mut scene =
-            Self { id: id.into(), epoch_us, span_ms, evidence: Evidence::new(id, &origin) };
+        let evidence = Evidence::new(id, &origin);
+        let mut scene = Self { id: id.into(), epoch_us, span_ms, method: "ring", evidence };
         let (ts, end_ts) = (scene.at(scene.span_ms.start), scene.at(scene.span_ms.end));
         scene.add(Recording { ts, end_ts, price_per_hour: price, ..Recording::default() });
         scene.add(Run {
@@ -37,6 +39,17 @@ impl Scene {
             started_at: ts,
             ..Run::default()
         });
+        scene
+    }
+
+    /// An import, with no GPU yet.
+    pub fn imported(id: &str, epoch_us: i64, span_ms: Range<i64>, price: Option<f64>) -> Self {
+        let origin = Origin { cluster: "c".into(), host: "h".into() };
+        let evidence = Evidence::new(id, &origin);
+        let mut scene = Self { id: id.into(), epoch_us, span_ms, method: "import", evidence };
+        let (ts, end_ts) = (scene.at(scene.span_ms.start), scene.at(scene.span_ms.end));
+        let row = Recording { ts, end_ts, price_per_hour: price, ..Recording::default() };
+        scene.add(Recording { kind: "import".into(), source: "import".into(), ..row });
         scene
     }
 
@@ -59,6 +72,10 @@ impl Scene {
         Timestamp(self.epoch_us + ms * 1000)
     }
 
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
     pub fn add(&mut self, row: impl Row) -> &mut Self {
         self.evidence.add([row]);
         self
@@ -75,7 +92,7 @@ impl Scene {
             end_ts,
             gpu_uuid,
             busy_percent,
-            method: "ring".into(),
+            method: self.method.into(),
             ..GpuSample::default()
         })
     }
@@ -120,6 +137,7 @@ impl Scene {
             mig_uuid: slice.map(Into::into),
             busy_percent,
             missing: busy_percent.is_none().then(|| "no GPM".into()),
+            method: None,
         })
     }
 
@@ -131,6 +149,30 @@ impl Scene {
             self.add(GpuHolder { ts, gpu_uuid, process, mig_uuid, ..GpuHolder::default() });
         }
         self.add(GpuState { ts, gpu_uuid: gpu.into(), holder_count, ..GpuState::default() })
+    }
+
+    /// Another run, with labels.
+    pub fn run(&mut self, run: &str, workload: &str, labels: &[(&str, &str)]) -> &mut Self {
+        let ts = self.at(self.span_ms.start);
+        for &(key, value) in labels {
+            self.add(Label { ts, run: Some(run.into()), key: key.into(), value: value.into() });
+        }
+        let (run, workload) = (run.into(), workload.into());
+        self.add(Run { ts, run, workload, kind: "pod".into(), started_at: ts, ..Run::default() })
+    }
+
+    /// Gives a run some units of a card.
+    pub fn give(&mut self, gpu: &str, run: &str, units: i32, ms: Range<i64>) -> &mut Self {
+        self.add(Allocation {
+            ts: self.at(ms.start),
+            end_ts: self.at(ms.end),
+            gpu_uuid: gpu.into(),
+            run: run.into(),
+            units,
+            source: "kubelet".into(),
+            is_identified: true,
+            ..Allocation::default()
+        })
     }
 
     /// An event of [`GPU`].
@@ -265,12 +307,21 @@ impl Stored {
     }
 
     pub fn asking<'a>(scenes: impl IntoIterator<Item = &'a Scene>, request: &Request) -> Self {
+        Self::accounted(scenes, request, &Accounting::default())
+    }
+
+    pub fn accounted<'a>(
+        scenes: impl IntoIterator<Item = &'a Scene>,
+        request: &Request,
+        accounting: &Accounting,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let data = Data::parse(folder.path()).unwrap();
         let mut writer = Writer::open(&data, "test").unwrap();
         scenes.into_iter().for_each(|scene| writer.append(&scene.evidence).unwrap());
         writer.finish().unwrap();
-        Self { session: Session::open(&data, request).unwrap(), _folder: folder }
+        let session = Session::open_for(&data, request, accounting, &Caching::default(), &|_| {});
+        Self { session: session.unwrap(), _folder: folder }
     }
 
     pub fn idle_by(&self, key: &str) -> BTreeMap<String, f64> {
@@ -281,17 +332,18 @@ impl Stored {
 
     /// A query's rows of a name and a number.
     pub fn sums(&self, sql: &str) -> BTreeMap<String, f64> {
-        let batches = self.session.query(sql).unwrap().batches;
-        let rows = batches.iter().flat_map(|batch| {
-            let names = batch
-                .column(0)
-                .as_string::<i32>()
-                .iter()
-                .map(|name| name.unwrap_or("NULL").to_owned());
-            names.zip(batch.column(1).as_primitive::<Float64Type>().iter().map(Option::unwrap))
-        });
-        rows.collect()
+        sums(&self.session, sql)
     }
+}
+
+pub fn sums(session: &Session, sql: &str) -> BTreeMap<String, f64> {
+    let batches = session.query(sql).unwrap().batches;
+    let rows = batches.iter().flat_map(|batch| {
+        let names =
+            batch.column(0).as_string::<i32>().iter().map(|name| name.unwrap_or("NULL").to_owned());
+        names.zip(batch.column(1).as_primitive::<Float64Type>().iter().map(Option::unwrap))
+    });
+    rows.collect()
 }
 
 /// Equal to a millisecond, a missing name counting as zero.

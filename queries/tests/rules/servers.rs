@@ -74,6 +74,15 @@ fn a_long_request_that_is_served_stays_one_though_others_overtake_it() {
 }
 
 #[test]
+fn so_does_one_that_still_awaits_its_call_when_the_recording_ends() {
+    let mut scene = engine();
+    scene.always(FRONT, &[tick(1000)]).socket(FRONT, "request", PORT, 0..SECONDS * 1000);
+    scene.socket(FRONT, "call", "10.0.0.5:5432", 1..SECONDS * 1000);
+    each_second(&mut scene, "request", PORT, 400, 600);
+    assert!(scene.idle()["network"] > 4.7);
+}
+
+#[test]
 fn a_health_checks_call_is_no_demand() {
     let mut scene = engine();
     each_second(scene.always(FRONT, &[tick(1000)]), "request", PORT, 400, 600);

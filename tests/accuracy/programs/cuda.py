@@ -16,7 +16,8 @@ class Gpu:
         self.cuda = ctypes.CDLL(os.environ["CUDA"])
         self.allocations = []
         self.call("cuInit", 0)
-        self.call("cuCtxCreate_v2", ctypes.byref(ctypes.c_void_p()), SYNC_FLAGS[sync], self.index)
+        self.context = ctypes.c_void_p()
+        self.call("cuCtxCreate_v2", ctypes.byref(self.context), SYNC_FLAGS[sync], self.index)
         self.buffer = self.allocate(256 << 20)
         self.step()
 

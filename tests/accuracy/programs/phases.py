@@ -47,6 +47,10 @@ def begin(name, label="cpu"):
     enter(label)
 
 
+def track():
+    return _local.track
+
+
 def enter(label):
     _local.track.enter(label)
 

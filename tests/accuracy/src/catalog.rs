@@ -5,8 +5,18 @@ use crate::scenario::Program::{self, Native, Python, Replay};
 use crate::scenario::Scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
-    [loaders(), loops(), files(), scheduling(), driver(), serving(), several_gpus(), replays()]
-        .concat()
+    [
+        loaders(),
+        loops(),
+        files(),
+        scheduling(),
+        driver(),
+        serving(),
+        batching(),
+        several_gpus(),
+        replays(),
+    ]
+    .concat()
 }
 
 fn python(name: &'static str, command: &'static str) -> Scenario {
@@ -114,6 +124,41 @@ fn serving() -> Vec<Scenario> {
         server("server-spinning-worker", "server.py spin").with(client(730)).with(Scraper),
         endless("notebook", Program::Notebook, &["ipykernel", "jupyter_client"]),
         endless("repl", Program::Repl, &[]),
+    ]
+}
+
+fn batching() -> Vec<Scenario> {
+    let server = |name, command| Scenario { endless: true, ..python(name, command) };
+    let client = |pause_ms| Outside::Client { path: "/generate", pause_ms };
+    let loaded = |name, command| {
+        [3, 19, 47, 83].map(client).into_iter().fold(server(name, command), Scenario::with)
+    };
+    let light = |name, command| server(name, command).with(client(430));
+    vec![
+        loaded("batch-sleep", "batcher.py sleep").scraped(),
+        loaded("batch-queue-unscraped", "batcher.py timeouts"),
+        loaded("batch-condition-as-running", "batcher.py condition as-running").scraped(),
+        loaded("batch-asyncio", "loop_batcher.py").scraped(),
+        loaded("batch-select-unscraped", "select_batcher.py"),
+        loaded("batch-leader-unscraped", "leader_batcher.py"),
+        loaded("batch-pipe", "batcher.py pipe").scraped(),
+        Scenario {
+            modules: &["zmq"],
+            ..light("batch-zeromq-light", "batcher.py zeromq").scraped()
+        },
+        light("batch-relay-light", "batcher.py relay").scraped(),
+        light("batch-polling-light", "batcher.py polling").scraped(),
+        server("batch-unix-socket", "batcher.py deadline unix")
+            .with(LocalClient { pause_ms: 430 })
+            .scraped(),
+        server("batch-tokenizing", "batcher.py polling tokenize").with(client(5)).scraped(),
+        server("batch-sleeping-handler", "batcher.py none nap").with(client(5)),
+        loaded("batch-loading-queued", "batcher.py sleep loading").with(Dataset).scraped(),
+        loaded("batch-loading-refused", "batcher.py sleep refusing").with(Dataset).scraped(),
+        loaded("batch-loading-mapped", "batcher.py sleep mapping").with(Dataset).scraped(),
+        server("batch-no-traffic", "loop_batcher.py").scraped(),
+        server("batch-stuck-gauges", "batcher.py timeouts stuck").scraped(),
+        server("batch-spinning-idle", "batcher.py spin").scraped(),
     ]
 }
 

@@ -52,7 +52,13 @@ pub(crate) struct Second {
 
 impl Product {
     /// `whyidle record`, up to and including `--`.
-    pub(crate) fn record(&self, mode: Mode, data: &Path, nvml: &Path) -> Command {
+    pub(crate) fn record(
+        &self,
+        mode: Mode,
+        data: &Path,
+        nvml: &Path,
+        scraped_port: Option<u16>,
+    ) -> Command {
         let mut command = self.command();
         command.args(["record", "--quiet", "--out"]).arg(data).arg("--nvml-lib").arg(nvml);
         match mode {
@@ -60,7 +66,7 @@ impl Product {
             Mode::Proc if nix::unistd::geteuid().is_root() => drop_capabilities(&mut command),
             _ => {}
         }
-        command.arg("--");
+        command.args(scraped_port.map(|port| format!("--scrape={port}"))).arg("--");
         command
     }
 

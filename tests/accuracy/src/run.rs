@@ -1,6 +1,7 @@
 //! Records one scenario, and stores its truth beside the recording.
 
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -61,8 +62,11 @@ impl Harness {
         let output = File::options().create(true).append(true).open(folder.join(OUTPUT))?;
         let mut jobs = Vec::new();
         for (gpu, program) in scenario.programs.iter().enumerate() {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            let (data, nvml) = (folder.join(DATA), stage.simulator.nvml_path());
             let mut command =
-                self.product.record(mode, &folder.join(DATA), &stage.simulator.nvml_path());
+                self.product.record(mode, &data, &nvml, scenario.is_scraped.then_some(port));
+            command.env("PORT", port.to_string());
             command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
             command.env("GPU", gpu.to_string()).env("DECOYS", scenario.decoys());
             self.add_program(&mut command, program, &mut stage)?;

@@ -33,6 +33,8 @@ pub struct Scenario {
     pub(crate) modules: &'static [&'static str],
     /// It runs until it gets SIGTERM.
     pub(crate) endless: bool,
+    /// The recorder scrapes the port that the program is given.
+    pub(crate) is_scraped: bool,
     pub(crate) has_quota: bool,
     pub(crate) compiles: bool,
 }
@@ -48,6 +50,7 @@ impl Scenario {
             outside: Vec::new(),
             modules: &[],
             endless: false,
+            is_scraped: false,
             has_quota: false,
             compiles: false,
         }
@@ -56,6 +59,10 @@ impl Scenario {
     pub(crate) fn with(mut self, outside: Outside) -> Scenario {
         self.outside.push(outside);
         self
+    }
+
+    pub(crate) fn scraped(self) -> Scenario {
+        Scenario { is_scraped: true, ..self }
     }
 
     /// The decoy threads. They vary between scenarios, but not between runs.

@@ -93,7 +93,7 @@ impl Logs {
         let (kind, other) = phase.label.split_once(':').unwrap_or((&phase.label, ""));
         match kind {
             // With nothing to do, the thread loses nothing by having no core.
-            "no_demand" | "polling" => {
+            "no_demand" | "batching" | "polling" => {
                 mix.add(kind, length);
                 return Ok(());
             }

@@ -20,6 +20,10 @@ pub struct Agent {
 impl Agent {
     /// `command` must have `--listen 127.0.0.1:0`. Returns once the agent answers.
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        if command.get_envs().all(|(name, _)| name != "WHYIDLE_MARKS_SOCKET") {
+            // Not the socket of this machine's own agent.
+            command.env("WHYIDLE_MARKS_SOCKET", "off");
+        }
         let child = command.stderr(File::create(log).unwrap()).spawn().unwrap();
         let mut agent = Self { child, log: log.into(), port: 0 };
         let port = |agent: &Self| {

@@ -24,6 +24,12 @@ impl Cgroup {
         fs::create_dir(&path).ok().map(|()| Self(path))
     }
 
+    /// Drop it before its parent.
+    pub fn child(&self, name: &str) -> Self {
+        fs::create_dir(self.0.join(name)).unwrap();
+        Self(self.0.join(name))
+    }
+
     pub fn name(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

@@ -4,15 +4,19 @@
 pub mod agent;
 pub mod cgroup;
 pub mod job;
+mod kubernetes;
+mod prometheus;
 mod proxy;
 mod servers;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub use kubernetes::ApiServer;
+pub use prometheus::Prometheus;
 pub use proxy::{Fault, Proxy, Request};
-pub use servers::{Azurite, Minio};
+pub use servers::{Azurite, Minio, free_port, installed};
 
 /// Reports that the calling test is skipped. The caller then returns.
 ///
@@ -25,6 +29,16 @@ pub fn skip(why: &str) {
     assert!(!on_ci, "{test} cannot be skipped with CI=true: {why}");
     // The harness captures `eprintln!` from a passing test, but not a direct write.
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {why}");
+}
+
+/// A folder of real recordings, in `shared/data` beside the checkout or above it; or `None` after a [`skip`].
+pub fn shared_data(name: &str) -> Option<PathBuf> {
+    let above = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let found = above.map(|folder| folder.join("shared/data").join(name)).find(|it| it.is_dir());
+    if found.is_none() {
+        skip(&format!("needs ../shared/data/{name}"));
+    }
+    found
 }
 
 /// A Python that can import `modules`, or `None` after a [`skip`].

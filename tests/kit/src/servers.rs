@@ -14,21 +14,26 @@ use crate::{skip, tools_folder};
 /// Runs a server until our end of its input closes, however we end, and then removes its folder.
 const GUARD: &str = r#"folder=$1; shift; "$@" & read -r _; kill -9 $!; wait; rm -rf "$folder""#;
 
-struct Server {
-    port: u16,
-    folder: PathBuf,
+pub struct Server {
+    pub port: u16,
+    pub folder: PathBuf,
     _guard: Child,
 }
 
 impl Server {
     /// Returns once a GET of `probe` has the status `ready`.
-    fn start(
+    pub fn start(name: &str, probe: (&str, &str), complete: impl Fn(&mut Command, u16)) -> Self {
+        Self::start_with(name, probe, "", complete)
+    }
+
+    /// The same, with more `headers` in the probe.
+    pub fn start_with(
         name: &str,
         (probe, ready): (&str, &str),
+        headers: &str,
         complete: impl Fn(&mut Command, u16),
     ) -> Self {
-        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|free| free.local_addr());
-        let port = free.unwrap().port();
+        let port = free_port();
         let folder = env::temp_dir().join(format!("whyidle-{name}-{}-{port}", process::id()));
         fs::create_dir(&folder).unwrap();
         let mut command = bare("sh", &folder);
@@ -40,7 +45,7 @@ impl Server {
         let status_line = || -> std::io::Result<[u8; 12]> {
             let (mut stream, mut line) =
                 (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, [0; 12]);
-            write!(stream, "GET {probe} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\n\r\n")?;
+            write!(stream, "GET {probe} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\n{headers}\r\n")?;
             stream.read_exact(&mut line).map(|()| line)
         };
         let started = Instant::now();
@@ -53,15 +58,19 @@ impl Server {
     }
 }
 
+pub fn free_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|free| free.local_addr()).unwrap().port()
+}
+
 /// A command that sees none of the user's keys or settings.
-fn bare(program: impl AsRef<Path>, home: &Path) -> Command {
+pub fn bare(program: impl AsRef<Path>, home: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());
     command.env("HOME", home).current_dir(home);
     command
 }
 
-fn installed(path: &str) -> Option<PathBuf> {
+pub fn installed(path: &str) -> Option<PathBuf> {
     let found = tools_folder().map(|tools| tools.join(path)).filter(|path| path.exists());
     if found.is_none() {
         skip(&format!("needs {path}; `cargo xtask setup` installs it"));
@@ -69,7 +78,7 @@ fn installed(path: &str) -> Option<PathBuf> {
     found
 }
 
-fn succeed(command: &mut Command) -> String {
+pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into()

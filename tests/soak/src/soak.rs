@@ -37,6 +37,8 @@ pub fn run(args: &Args) -> Result<()> {
     let mut command = Command::new(args.agent.as_ref().unwrap_or(&built));
     command.arg("--out").arg(path("data")).arg("--config").arg(path("agent.toml"));
     command.arg("--nvml-lib").arg(simulator.nvml_path()).args(["--listen", "127.0.0.1:0"]);
+    command.envs([("WHYIDLE_DOCKER_ENABLED", "false"), ("WHYIDLE_SLURM_ENABLED", "false")]);
+    command.env("WHYIDLE_KUBERNETES_MODE", "off").env("WHYIDLE_MARKS_SOCKET", path("marks.sock"));
     let agent = Agent::spawn(&mut command, &path("log"));
 
     println!("round  minute  MB at rest  descriptors  threads  map entries  untraced  lost events");

@@ -115,7 +115,10 @@ fn plain(value: &DeValue) -> Value {
         DeValue::String(text) => return Value::Text(text.to_string()),
         DeValue::Boolean(is_on) => return Value::Switch(*is_on),
         DeValue::Datetime(_) => return Value::Other("a date"),
-        DeValue::Array(_) => return Value::Other("an array"),
+        DeValue::Array(items) => {
+            let texts = items.iter().map(|item| item.get_ref().as_str().map(String::from));
+            return texts.collect::<Option<_>>().map_or(Value::Other("an array"), Value::List);
+        }
         DeValue::Table(_) => return Value::Other("a table"),
         DeValue::Integer(n) => i64::from_str_radix(n.as_str(), n.radix()).ok().map(|n| n as f64),
         DeValue::Float(number) => number.as_str().parse().ok(),

@@ -20,12 +20,13 @@ use self::keys::{KEYS, Key};
 use self::value::Value;
 use super::program::{self, printable};
 use crate::Tracing;
+use crate::owners::{docker, kubernetes, slurm};
 
 /// Prometheus's own range for exporters, 9100 to 9999, is fully allocated.
 const DEFAULT_PORT: u16 = 19410;
 const LABELS: &str = "labels";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Flags {
     /// A folder, or an s3://, gs:// or az:// URL. Many agents can share one [env: WHYIDLE_DATA]
     #[arg(long, value_name = "DATA")]
@@ -67,6 +68,12 @@ pub struct Config {
     pub price_per_hour: Option<f64>,
     pub labels: BTreeMap<String, String>,
     pub nvml_library: Option<PathBuf>,
+    pub dcgm: crate::gpu::dcgm::Settings,
+    pub kubernetes: kubernetes::Settings,
+    pub slurm: slurm::Settings,
+    pub docker: docker::Settings,
+    pub servers: crate::servers::Settings,
+    pub marks: crate::marks::Settings,
     pub spooling: Spooling,
     pub tracing: Tracing,
     pub cuda_probes: bool,
@@ -88,6 +95,12 @@ impl Default for Config {
             price_per_hour: None,
             labels: BTreeMap::new(),
             nvml_library: None,
+            dcgm: Default::default(),
+            kubernetes: Default::default(),
+            slurm: Default::default(),
+            docker: Default::default(),
+            servers: Default::default(),
+            marks: Default::default(),
             spooling: Spooling::default(),
             tracing: Tracing::Auto,
             cuda_probes: false,
@@ -135,8 +148,13 @@ impl Config {
 
     fn set(&mut self, key: &Key, value: &Value, source: String) -> Result<(), Error> {
         (key.set)(self, value).map_err(|why| {
-            let may_hold_keys = value.text().is_ok_and(|text| text.contains("://"));
-            let value = if may_hold_keys { &Value::Other("this URL") } else { value };
+            let may_hold_keys =
+                value.text().is_ok_and(|text| text.contains("://") || text.contains(['@', '?']));
+            let value = match value {
+                _ if may_hold_keys => &Value::Other("this URL"),
+                Value::List(_) => &Value::Other("this array"),
+                value => value,
+            };
             Error(format!("{source}: `{}` cannot be {value}: {why}", key.name))
         })?;
         self.sources.insert(key.name.into(), source);
@@ -160,7 +178,7 @@ impl Config {
     pub fn to_toml(&self) -> String {
         let (mut text, mut section) = (String::new(), "");
         let source = |key: &str| printable(self.sources.get(key).map_or("default", String::as_str));
-        for key in KEYS {
+        for key in KEYS.iter() {
             let (its_section, name) = key.name.split_once('.').unwrap_or(("", key.name));
             if std::mem::replace(&mut section, its_section) != its_section {
                 let _ = writeln!(text, "\n[{section}]");

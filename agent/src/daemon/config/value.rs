@@ -11,9 +11,10 @@ pub enum Value {
     Text(String),
     Number(f64),
     Switch(bool),
+    List(Vec<String>),
     /// From a flag or a variable, which have no types.
     Untyped(OsString),
-    /// Something that no key takes, such as "an array".
+    /// Something that no key takes, such as "a date".
     Other(&'static str),
 }
 
@@ -62,6 +63,15 @@ impl Value {
         }
     }
 
+    /// An array, or text with commas between its items.
+    pub fn list(&self) -> Result<Vec<String>, String> {
+        if let Self::List(items) = self {
+            return Ok(items.iter().map(|item| item.trim().into()).collect());
+        }
+        let text = self.text().map_err(|_| r#"give an array of text, as in ["a", "b"]"#)?;
+        Ok(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect())
+    }
+
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, String> {
         let word = self.text().unwrap_or_default().trim();
         let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
@@ -89,6 +99,10 @@ impl Display for Value {
             Self::Number(number) if number.abs() > 1e18 => return write!(out, "{number:e}"),
             Self::Number(number) => return number.fmt(out),
             Self::Switch(is_on) => return is_on.fmt(out),
+            Self::List(items) => {
+                let items = items.iter().map(|item| Self::Text(item.clone()).to_string());
+                return write!(out, "[{}]", items.collect::<Vec<_>>().join(", "));
+            }
             Self::Other(kind) => return kind.fmt(out),
             Self::Text(text) => text.into(),
             Self::Untyped(text) => text.to_string_lossy(),

@@ -54,6 +54,12 @@ pub(super) const FAMILIES: &[Family] = &[
         read: Read::Status(|status| Some(status.gpus.discarded_samples as f64)),
     },
     Family {
+        name: "whyidle_agent_source_up",
+        labels: &["source"],
+        help: "1 while a source of owners that is in use answers, else 0: kubelet, kubernetes_api, slurm or docker.",
+        read: Read::Any(sources),
+    },
+    Family {
         name: "whyidle_agent_runs",
         labels: &[],
         help: "Jobs being followed.",
@@ -182,6 +188,11 @@ fn problems(view: &View) -> Vec<Sample> {
     let has_reason = |check| reasons.iter().any(|reason| reason.check == check);
     let checks = health::CHECKS.into_iter().filter(|_| view.snapshot.is_some());
     checks.map(|check| (vec![check.into()], has_reason(check).into())).collect()
+}
+
+fn sources(view: &View) -> Vec<Sample> {
+    let all = view.snapshot.into_iter().flat_map(|snapshot| &snapshot.sources.up);
+    all.map(|&(source, is_up)| (vec![source.into()], is_up.into())).collect()
 }
 
 fn nvml_states(view: &View) -> Vec<Sample> {

@@ -4,6 +4,7 @@
 mod agent;
 mod dcgm;
 mod gpus;
+mod servers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -66,6 +67,10 @@ impl View<'_> {
     }
 }
 
+fn own_families() -> impl Iterator<Item = &'static Family> {
+    [agent::FAMILIES, servers::FAMILIES, gpus::FAMILIES].into_iter().flatten()
+}
+
 fn single(value: Option<f64>) -> Vec<Sample> {
     value.map(|value| (Vec::new(), value)).into_iter().collect()
 }
@@ -106,7 +111,7 @@ impl Collector for Source {
         let snapshot = self.board.read();
         let view = View { origin: &self.origin, snapshot: snapshot.as_deref() };
         let dcgm = if self.dcgm_names { dcgm::FAMILIES } else { &[] };
-        let mut families = agent::FAMILIES.iter().chain(gpus::FAMILIES).chain(dcgm);
+        let mut families = own_families().chain(dcgm);
         families.try_for_each(|family| family.encode(view.samples(family), &mut encoder))
     }
 }
@@ -142,7 +147,7 @@ impl Family {
 /// The manual's tables of the agent's own names and of dcgm-exporter's.
 #[cfg(test)]
 pub fn reference() -> [String; 2] {
-    let own = agent::FAMILIES.iter().chain(gpus::FAMILIES).map(|family| {
+    let own = own_families().map(|family| {
         let labels: Vec<_> = family.labels.iter().map(|label| format!("`{label}`")).collect();
         format!("| `{}` | {} | {} |\n", family.name, labels.join(", "), family.help)
     });

@@ -41,6 +41,8 @@ pub enum Outside {
     Scraper,
     /// Sends the program one request at a time, and pauses after each answer.
     Client { path: &'static str, pause_ms: u64 },
+    /// The same, through the Unix socket `socket`.
+    LocalClient { pause_ms: u64 },
     /// The decoys' server has the upstream's port number, on another address.
     TwinDecoy,
 }
@@ -133,6 +135,13 @@ impl World {
                 self.repeat(move || {
                     pause(pause_ms);
                     network::post(&port_file, path, &mut connection)
+                });
+            }
+            Outside::LocalClient { pause_ms } => {
+                let socket = logs.join("socket");
+                self.repeat(move || {
+                    pause(pause_ms);
+                    network::post_locally(&socket)
                 });
             }
             Outside::TwinDecoy => {

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread;
 
@@ -58,7 +59,15 @@ pub fn post(port_file: &Path, path: &str, connection: &mut Option<TcpStream>) ->
     if connection.is_none() {
         *connection = connect(port_file)?;
     }
-    let Some(server) = connection else { return Ok(()) };
+    connection.as_mut().map_or(Ok(()), |server| exchange(server, path))
+}
+
+/// The same on a new connection to a Unix socket, once that exists.
+pub fn post_locally(socket: &Path) -> io::Result<()> {
+    UnixStream::connect(socket).map_or(Ok(()), |mut server| exchange(&mut server, "/generate"))
+}
+
+fn exchange(server: &mut (impl Read + Write), path: &str) -> io::Result<()> {
     server.write_all(format!("POST {path} HTTP/1.1\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
     let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
     while !answer.ends_with(b"\r\n0\r\n\r\n") {

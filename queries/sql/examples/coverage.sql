@@ -1,0 +1,7 @@
+-- Where is time unobserved, or idle with no known cause, and what was missing?
+SELECT host, cause, resource AS missing, sum(gpu_seconds) / 3600 AS gpu_hours
+FROM ledger
+WHERE cause IN ('unobserved', 'unknown')
+GROUP BY ALL
+ORDER BY gpu_hours DESC, host, missing
+LIMIT 20;

@@ -1,0 +1,110 @@
+"""Measures the time and peak memory of imports at two sizes, and the size of a fleet's report.
+
+Usage: python3 tests/forensics/sizes.py target/release/whyidle
+
+All input is made up, from a fixed seed. It needs 2 GB in TMPDIR, and Linux.
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+START = 1772409600  # A Monday's midnight.
+DAY = 86400
+HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], power.draw [W]\n"
+
+
+def loads(seed: int) -> Iterator[int]:
+    """Noisy utilization, in spells of work and rest."""
+    dice = random.Random(seed)
+    while True:
+        level = dice.choice([0, 0, 30, 60, 90])
+        for _ in range(dice.randrange(5, 100)):
+            yield level and level + dice.randrange(-10, 11)
+
+
+def write_log(path: Path, seconds: int, step: int, seed: int = 0) -> Path:
+    """Of eight GPUs."""
+    gpus = [loads(seed * 8 + index) for index in range(8)]
+    with path.open("w") as log:
+        log.write(HEADER)
+        for second in range(START, START + seconds, step):
+            stamp = f"{datetime.fromtimestamp(second, UTC):%Y/%m/%d %H:%M:%S}.000"
+            for index, busy in enumerate(map(next, gpus)):
+                readings = f"{busy} %, {busy * 700} MiB, {60 + busy * 3}.25 W"
+                log.write(f"{stamp}, {index}, NVIDIA A100-SXM4-80GB, {readings}\n")
+    return path
+
+
+def write_answers(path: Path, gpus: int) -> Path:
+    """A week of two series for each GPU, at 30 s."""
+    with path.open("w") as answers:
+        for gpu in range(gpus):
+            labels = {"Hostname": f"n{gpu // 8}", "gpu": str(gpu % 8), "UUID": f"GPU-{gpu}"}
+            samples = list(zip(range(START, START + 7 * DAY, 30), loads(gpu), strict=False))
+            result = [
+                {
+                    "metric": {"__name__": f"DCGM_FI_DEV_{name}", **labels},
+                    "values": [[second, str(base + busy)] for second, busy in samples],
+                }
+                for name, base in [("GPU_UTIL", 0), ("POWER_USAGE", 60)]
+            ]
+            data = {"resultType": "matrix", "result": result}
+            json.dump({"status": "success", "data": data}, answers)
+    return path
+
+
+def measure(title: str, *command: str | Path) -> tuple[float, float]:
+    """Its seconds and peak MB."""
+    began = time.monotonic()
+    with tempfile.TemporaryFile("w+") as said:
+        child = subprocess.Popen(command, stdout=said, stderr=said)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            said.seek(0)
+            sys.exit(f"{title} failed:\n{said.read()}")
+    seconds, peak_mb = time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6
+    print(f"{title}: {seconds:.1f} s, {peak_mb:.0f} MB", flush=True)
+    return seconds, peak_mb
+
+
+def compare(whyidle: str, files: list[Path]) -> None:
+    """Imports a file, and one that is ten times its size."""
+    small, large = (
+        measure(
+            f"import of {file.name}, {file.stat().st_size / 1e6:.0f} MB",
+            *(whyidle, "import", "--out", file.with_suffix(""), file),
+        )
+        for file in files
+    )
+    print(f"  {large[0] / small[0]:.1f} times the time, {large[1] / small[1]:.2f} times the memory")
+    for file in files:
+        file.unlink()
+    measure("  report on the larger", whyidle, "report", "--data", files[1].with_suffix(""))
+
+
+def main(whyidle: str, folder: Path) -> None:
+    compare(whyidle, [write_log(folder / f"{n}-hours.csv", n * 3600, 1) for n in (47, 470)])
+    compare(whyidle, [write_answers(folder / f"{n}-gpus.json", n) for n in (16, 160)])
+
+    logs, fleet, page = folder / "logs", folder / "fleet", folder / "week.html"
+    logs.mkdir()
+    for host in range(125):
+        write_log(logs / f"n{host}.csv", 7 * DAY, 300, seed=host)
+    measure("import of a week of 1,000 GPUs, at 5 min", whyidle, "import", "--out", fleet, logs)
+    measure("  report --html", whyidle, "report", "--data", fleet, "--html", page)
+    print(f"  the page: {page.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(sys.argv[1], Path(scratch))
