@@ -42,18 +42,25 @@ def batches(loader):
 
 def relayed(source):
     """What the pin-memory thread does, which PyTorch starts only for a real device."""
-    copies = queue.Queue(2)
+    copies, closed = queue.Queue(2), threading.Event()
 
     def relay():
         phases.begin("relay", "rest")
-        for batch in source:
-            copies.put(batch.clone())
+        while not closed.is_set():
+            copies.put(next(source).clone())
+        copies.put(None)
 
     threading.Thread(target=relay, daemon=True).start()
-    while True:
-        with phases.doing("stage:relay"):
-            batch = copies.get()
-        yield batch
+    try:
+        while True:
+            with phases.doing("stage:relay"):
+                batch = copies.get()
+            yield batch
+    except GeneratorExit:
+        # A thread that is inside PyTorch when the interpreter ends aborts the process.
+        closed.set()
+        while copies.get() is not None:
+            pass
 
 
 if __name__ == "__main__":
@@ -71,3 +78,4 @@ if __name__ == "__main__":
     while window.is_open():
         next(source)
         gpu.step()
+    source.close()
