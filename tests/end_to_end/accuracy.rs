@@ -7,6 +7,7 @@ use whyidle_testkit::skip;
 
 use crate::bench::{WHYIDLE, is_root};
 use crate::programs;
+use crate::steal::{alone, apply};
 use crate::turn::Turn;
 
 const SECONDS: u32 = 3;
@@ -50,7 +51,7 @@ pub fn check(name: &str, mode: Mode, planted: &str) {
 
 macro_rules! cases {
     ($($test:ident: $scenario:literal, $mode:ident, $planted:literal;)*) => {$(
-        #[test]
+        #[apply(alone!)]
         fn $test() {
             check($scenario, Mode::$mode, $planted);
         }

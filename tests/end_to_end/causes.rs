@@ -16,6 +16,7 @@ use whyidle_testkit::cgroup::Cgroup;
 use whyidle_testkit::{python_with, skip};
 
 use crate::bench::{Bench, assert_has, clean, is_root, number, serve, stdout, succeed, workload};
+use crate::steal::{alone, apply};
 
 fn set_up(modules: &[&str]) -> Option<(Bench, PathBuf)> {
     Some((Bench::traced()?, python_with(modules)?))
@@ -100,7 +101,7 @@ fn dataloader(work: &str) {
 
 macro_rules! scenarios {
     ($($name:ident: $run:expr;)*) => {$(
-        #[test]
+        #[apply(alone!)]
         fn $name() {
             $run
         }
@@ -125,21 +126,21 @@ scenarios! {
     event_loop_network: shape(&["event_loop"], "network");
 }
 
-#[test]
+#[apply(alone!)]
 fn a_crowded_core_is_contention() {
     let Some((bench, python)) = set_up(&[]) else { return };
     bench.record_shape(&python, &[], &["crowded"], "4");
     assert_first(&bench, "cpu_contention");
 }
 
-#[test]
+#[apply(alone!)]
 fn a_thread_that_hogs_the_interpreter_is_the_gil() {
     let Some((bench, python)) = set_up(&[]) else { return };
     bench.record_shape(&python, &[], &["gil"], "4");
     assert_first(&bench, "gil");
 }
 
-#[test]
+#[apply(alone!)]
 fn a_pipe_from_outside_is_a_lock() {
     let Some((bench, python)) = set_up(&[]) else { return };
     let mut record = bench.record(&["--quiet"]);
@@ -158,7 +159,7 @@ fn a_pipe_from_outside_is_a_lock() {
     assert_eq!(assert_first(&bench, "lock").0, "pipe");
 }
 
-#[test]
+#[apply(alone!)]
 fn a_hung_job_is_explained_while_it_hangs_and_after_it_is_killed() {
     let Some((bench, python)) = set_up(&[]) else { return };
     let silent_port = serve(Duration::from_secs(3600));
@@ -178,7 +179,7 @@ fn a_hung_job_is_explained_while_it_hangs_and_after_it_is_killed() {
     assert_network(&bench.idle_causes(), silent_port);
 }
 
-#[test]
+#[apply(alone!)]
 fn a_run_owns_its_gpu_from_its_start_and_the_other_gpu_is_unallocated() {
     let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
     let bench = Bench::with(&Config { gpus: 2, ..Config::default() });
@@ -199,7 +200,7 @@ fn a_run_owns_its_gpu_from_its_start_and_the_other_gpu_is_unallocated() {
     assert!(used["owned"] == true && number(&used["network"]) > 1.6, "{used}");
 }
 
-#[test]
+#[apply(alone!)]
 fn a_cpu_quota_is_throttling() {
     let Some((bench, python)) = set_up(&[]) else { return };
     let group = Limit::create("cpu", ["cpu.cfs_quota_us", "cpu.max"], "20000");
@@ -209,7 +210,7 @@ fn a_cpu_quota_is_throttling() {
     assert_has(&assert_first(&bench, "cpu_throttled").0, &[&name]);
 }
 
-#[test]
+#[apply(alone!)]
 fn reclaim_is_memory_pressure_and_the_same_reads_with_room_are_not() {
     let pressure = |limit| {
         let (bench, python) = set_up(&[])?;
@@ -249,7 +250,7 @@ impl Limit {
     }
 }
 
-#[test]
+#[apply(alone!)]
 fn tracing_works_inside_a_pid_namespace() {
     let Some((bench, python)) = set_up(&[]) else { return };
     let record = bench.record(&[]);
@@ -263,7 +264,7 @@ fn tracing_works_inside_a_pid_namespace() {
     assert_network(&bench.idle_causes(), bench.server_port);
 }
 
-#[test]
+#[apply(alone!)]
 fn the_demo_finds_its_planted_causes() {
     let Some(bench) = Bench::traced() else { return };
     let output = succeed(crate::bench::whyidle().arg("demo").arg("--out").arg(&bench.data));

@@ -10,6 +10,7 @@ use whyidle_gpu_sim::Config;
 use whyidle_testkit::python_with;
 
 use crate::bench::{Bench, assert_has, number, stderr, stdout, succeed, whyidle};
+use crate::steal::{alone, apply};
 
 const NOT_SUPPORTED: u32 = 3;
 const SENSORS: [&str; 7] = [
@@ -51,7 +52,7 @@ fn filled_sensors(bench: &Bench) -> Vec<&'static str> {
     SENSORS.into_iter().filter(|sensor| number(&counts[sensor]) > 0.0).collect()
 }
 
-#[test]
+#[apply(alone!)]
 fn a_whole_driver_fills_every_column() {
     let Some(bench) = record_on(&Config::default(), 0.02) else { return };
     assert_eq!(filled_sensors(&bench), SENSORS);
@@ -71,7 +72,7 @@ fn a_whole_driver_fills_every_column() {
     );
 }
 
-#[test]
+#[apply(alone!)]
 fn six_calls_are_enough() {
     let Some(bench) = record_on(&Config { minimal_nvml: true, ..Config::default() }, 0.1) else {
         return;
@@ -82,7 +83,7 @@ fn six_calls_are_enough() {
     assert_eq!(seconds_of(&bench, "state = 'idle' AND confidence <> 'low'"), 0.0);
 }
 
-#[test]
+#[apply(alone!)]
 fn an_unsupported_call_empties_only_its_own_column() {
     let symbols = [
         "nvmlDeviceGetMemoryInfo",
@@ -96,12 +97,12 @@ fn an_unsupported_call_empties_only_its_own_column() {
     assert!(seconds_of(&bench, "run IS NOT NULL") > 4.0);
 }
 
-#[test]
+#[apply(alone!)]
 fn samples_dated_from_boot_are_placed_right() {
     record_on(&Config { boot_clock_samples: true, ..Config::default() }, 0.02);
 }
 
-#[test]
+#[apply(alone!)]
 fn a_ring_that_stops_on_an_idle_gpu_is_idle_time() {
     let bench = Bench::with(&Config { ring_stops_when_idle: true, ..Config::default() });
     let output = succeed(bench.record(&[]).args(["sleep", "3"]));

@@ -15,6 +15,7 @@ use whyidle_testkit::python_with;
 use crate::bench::{
     Bench, NOBODY, assert_has, clean, is_root, number, stderr, stdout, succeed, workload,
 };
+use crate::steal::{alone, apply};
 use crate::unprivileged::without_privilege;
 
 #[test]
@@ -130,7 +131,7 @@ fn under_sudo_the_job_and_the_files_are_the_users() {
     assert_eq!(bench.data.join("v1").metadata().unwrap().uid(), 0);
 }
 
-#[test]
+#[apply(alone!)]
 fn without_privilege_it_says_so_and_estimates_the_causes() {
     let Some(python) = python_with(&[]) else { return };
     let bench = Bench::new();

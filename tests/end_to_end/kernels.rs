@@ -10,6 +10,7 @@ use crate::agent::agent_path;
 use crate::bench::{Bench, WHYIDLE, assert_has, clean, is_root, number, stderr, succeed, workload};
 use crate::guest::Image;
 use crate::programs;
+use crate::steal::{alone, apply};
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 /// Each job of `native-job guest`, its cause, and a part of that cause's resource.
@@ -28,7 +29,7 @@ const MODES: [(&str, usize); 3] = [("record", 4), ("daemon", 8), ("least", 5)];
 const LEAST_SHARE: f64 = 0.7;
 
 /// The guests only record. DuckDB takes minutes under emulation, so the host judges.
-#[test]
+#[apply(alone!)]
 fn debians_6_1_and_6_12_give_the_right_causes() {
     let mut bench = Bench::new();
     let Some(job) = programs::built("native-job") else { return };

@@ -26,6 +26,7 @@ mod reading;
 mod released;
 mod scope;
 mod scraping;
+mod steal;
 mod storage;
 mod turn;
 mod unprivileged;

@@ -11,6 +11,7 @@ use whyidle_gpu_sim::Config;
 use whyidle_testkit::python_with;
 
 use crate::bench::{Bench, is_root, number, succeed, workload};
+use crate::steal::{alone, apply};
 use crate::unprivileged::without_privilege;
 
 /// Sends 64 MiB of weights, in two seconds, to one client.
@@ -66,7 +67,7 @@ fn stages(bench: &Bench) -> Vec<Value> {
     rows
 }
 
-#[test]
+#[apply(alone!)]
 fn each_stage_of_a_cold_start_is_as_the_job_logged_it() {
     let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
     let driver =

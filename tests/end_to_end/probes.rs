@@ -8,6 +8,7 @@ use std::process::Command;
 use whyidle_testkit::python_with;
 
 use crate::bench::{Bench, assert_has, clean, is_root, number, stderr, succeed, workload};
+use crate::steal::{alone, apply};
 
 /// The calls that were timed, and the share of idle time that is `cpu` with high confidence.
 fn timed_calls_and_cpu(bench: &Bench) -> (serde_json::Value, f64) {
@@ -39,7 +40,7 @@ fn record_prefetch(bench: &Bench, python: &Path, flags: &[&str]) -> String {
     said
 }
 
-#[test]
+#[apply(alone!)]
 fn fault_21_probes_find_the_cause_behind_a_hidden_wait_in_a_deleted_library() {
     let Some((bench, python)) = Bench::traced().zip(python_with(&[])) else { return };
     let said = record_prefetch(&bench, &python, &["--cuda-probes"]);
@@ -48,7 +49,7 @@ fn fault_21_probes_find_the_cause_behind_a_hidden_wait_in_a_deleted_library() {
     assert!(cpu > 0.6, "{said}");
 }
 
-#[test]
+#[apply(alone!)]
 fn by_default_nothing_is_probed_and_the_report_admits_its_doubt() {
     let Some((bench, python)) = Bench::traced().zip(python_with(&[])) else { return };
     let said = record_prefetch(&bench, &python, &[]);

@@ -11,6 +11,7 @@ use whyidle_testkit::{python_with, skip};
 
 use crate::agent::{Job, pause, words};
 use crate::bench::{Bench, assert_has, clean, is_root, number};
+use crate::steal::{alone, apply};
 
 const PROC: &str = "[trace]\nmode = \"proc\"";
 const RUNS: &str = "whyidle_agent_runs";
@@ -75,13 +76,13 @@ fn jobs_come_and_go(bench: &Bench, python: &Path, config: &str, least: f64) {
     assert_eq!(found, json!({"named": true, "ended": 2, "traced": 3, "strangers": 0}));
 }
 
-#[test]
+#[apply(alone!)]
 fn jobs_are_found_before_and_after_the_agent_starts() {
     let Some(python) = python_as_root() else { return };
     jobs_come_and_go(&Bench::with(&gpus(2)), &python, "", 0.85);
 }
 
-#[test]
+#[apply(alone!)]
 fn jobs_are_found_from_proc_alone() {
     let Some(python) = python_with(&[]) else { return };
     jobs_come_and_go(&Bench::with(&gpus(2)), &python, PROC, 0.7);
@@ -206,7 +207,7 @@ fn a_process_that_leaves_its_service_is_let_go_and_an_oom_kill_is_named() {
     assert_eq!(bench.row(&left)["ends"], 0);
 }
 
-#[test]
+#[apply(alone!)]
 fn too_many_threads_are_counted_and_a_fork_storm_leaves_nothing_behind() {
     let Some(python) = python_as_root() else { return };
     let bench = Bench::new();
@@ -234,7 +235,7 @@ fn too_many_threads_are_counted_and_a_fork_storm_leaves_nothing_behind() {
     assert_eq!(number(&lost["threads"]), 117.0);
 }
 
-#[test]
+#[apply(alone!)]
 fn events_that_overflow_while_the_agent_is_stopped_are_counted_and_made_good() {
     let Some(python) = python_as_root() else { return };
     let bench = Bench::new();
@@ -253,7 +254,7 @@ fn events_that_overflow_while_the_agent_is_stopped_are_counted_and_made_good() {
     agent.wait_for("whyidle_agent_traced_threads", |count| count == 8.0);
 }
 
-#[test]
+#[apply(alone!)]
 fn a_pid_that_is_used_again_is_another_process_and_another_run() {
     let Some(python) = python_as_root() else { return };
     let bench = Bench::new();

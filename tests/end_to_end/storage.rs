@@ -7,6 +7,7 @@ use serde_json::Value;
 use whyidle_testkit::python_with;
 
 use crate::bench::{Bench, clean, is_root, number, succeed, workload};
+use crate::steal::{alone, apply};
 
 /// Each with its host, and the tables that a plain job leaves empty.
 const FIXTURES: [(&str, &str, &[&str]); 3] = [
@@ -60,7 +61,7 @@ fn pyarrow_reads_a_daemons_files() {
     }
 }
 
-#[test]
+#[apply(alone!)]
 fn each_threads_time_adds_up_to_its_life() {
     let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
     let bench = Bench::new();
@@ -96,7 +97,7 @@ fn a_killed_recorder_leaves_a_readable_spool_that_the_next_one_stores() {
     assert!((number(&bench.row(first_run)["s"]) - spooled).abs() < 1e-6);
 }
 
-#[test]
+#[apply(alone!)]
 fn two_recorders_in_one_folder_count_each_second_once() {
     let Some(python) = python_with(&[]).filter(|_| is_root()) else { return };
     let bench = Bench::new();

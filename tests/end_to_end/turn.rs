@@ -7,6 +7,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 
+use crate::steal::Meter;
+
 static MACHINE: Mutex<Users> = Mutex::new(Users { is_taken: false, sharing: 0, queued: 0 });
 static CHANGED: Condvar = Condvar::new();
 
@@ -19,6 +21,7 @@ struct Users {
 
 pub struct Turn {
     is_alone: AtomicBool,
+    meter: Meter,
 }
 
 impl Turn {
@@ -28,17 +31,18 @@ impl Turn {
         users = CHANGED.wait_while(users, |users| users.is_taken || users.sharing > 0).unwrap();
         users.queued -= 1;
         users.is_taken = true;
-        Self { is_alone: true.into() }
+        Self { is_alone: true.into(), meter: Meter::start() }
     }
 
     pub fn shared() -> Self {
         join();
-        Self { is_alone: false.into() }
+        Self { is_alone: false.into(), meter: Meter::start() }
     }
 
     /// Gives up having the machine alone. This can wait long, so no job may still be running.
     pub fn share(&self) {
         if self.is_alone.swap(false, Relaxed) {
+            self.meter.stop();
             MACHINE.lock().unwrap().is_taken = false;
             CHANGED.notify_all();
             join();
@@ -56,6 +60,7 @@ impl Drop for Turn {
     fn drop(&mut self) {
         let mut users = MACHINE.lock().unwrap();
         if *self.is_alone.get_mut() {
+            self.meter.stop();
             users.is_taken = false;
         } else {
             users.sharing -= 1;

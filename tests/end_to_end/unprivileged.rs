@@ -15,6 +15,7 @@ use crate::bench::{
     Bench, assert_has, clean, number, serve, stderr, stdout, succeed, whyidle, workload,
 };
 use crate::causes::assert_first_of;
+use crate::steal::{alone, apply};
 
 /// The same command with no capabilities. Root keeps its uid, so that it can still read its files.
 pub fn without_privilege(command: &Command) -> Command {
@@ -55,7 +56,7 @@ fn shape(shape: &[&str], cause: &str) {
 
 macro_rules! scenarios {
     ($($name:ident: $shape:expr => $cause:literal;)*) => {$(
-        #[test]
+        #[apply(alone!)]
         fn $name() {
             shape(&$shape, $cause)
         }
@@ -75,7 +76,7 @@ scenarios! {
     crowded_core: ["crowded"] => "cpu_contention";
 }
 
-#[test]
+#[apply(alone!)]
 fn a_wait_that_never_ends_keeps_its_last_guess() {
     let Some(python) = python_with(&[]) else { return };
     let bench = Bench::new();
@@ -90,7 +91,7 @@ fn a_wait_that_never_ends_keeps_its_last_guess() {
     assert_eq!(assert_first(&bench, "network"), format!("127.0.0.1:{silent_port}"));
 }
 
-#[test]
+#[apply(alone!)]
 fn orphans_and_listening_ports_are_recorded_even_with_few_descriptors() {
     let Some(python) = python_with(&[]) else { return };
     let bench = Bench::new();
@@ -114,7 +115,7 @@ for _ in range(100): threading.Thread(target=time.sleep, args=[3]).start()";
     assert_eq!(slept["threads"], 100);
 }
 
-#[test]
+#[apply(alone!)]
 fn the_demo_finds_its_planted_causes_and_says_that_it_used_proc() {
     let bench = Bench::new();
     let output =
