@@ -9,8 +9,9 @@ use crate::bench::{Bench, is_root, number};
 use crate::cluster::{Node, api_server, can_make_cgroups, owned_by, wait_for_runs};
 use crate::kubelet::given;
 use crate::owners::{a10g, json_of};
+use crate::steal::{alone, apply};
 
-#[test]
+#[apply(alone!)]
 fn three_pods_of_two_teams_time_slice_one_a10g() {
     let Some(python) = python_with(&[]).filter(|_| is_root() && can_make_cgroups()) else { return };
     let Some(api) = api_server() else { return };

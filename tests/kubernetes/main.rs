@@ -12,6 +12,8 @@ mod bench;
 #[expect(dead_code, reason = "the end-to-end tests use the rest")]
 #[path = "../end_to_end/metered.rs"]
 mod metered;
+#[path = "../end_to_end/steal.rs"]
+mod steal;
 #[path = "../end_to_end/turn.rs"]
 mod turn;
 
