@@ -1,5 +1,6 @@
 //! The spool: append-only segment files that hold evidence until it is stored as Parquet.
 
+mod locked;
 pub(crate) mod segment;
 mod settings;
 
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use self::locked::Locked;
 use self::segment::{Batches, Header, Segment};
 pub use self::settings::Spooling;
 use crate::layout::SPOOL;
@@ -48,8 +50,8 @@ struct Head {
 /// Whether a writer may upload a segment.
 pub(crate) enum Claim {
     /// With its lock, where the file system has locks.
-    Own(Option<File>),
-    Adopted(File),
+    Own(Option<Locked>),
+    Adopted(Locked),
     /// Its writer may be alive.
     Busy,
     /// It was made for this other DATA.
@@ -177,9 +179,9 @@ impl Spool {
         let opened = File::options().read(true).write(true).open(path);
         if self.is_own(path) {
             // Once sealed, it is any writer's. Two at once would spoil each other's staged files.
-            return Claim::Own(opened.ok().filter(|file| file.lock().is_ok()));
+            return Claim::Own(opened.ok().filter(|file| file.lock().is_ok()).map(Locked));
         }
-        let Some(file) = opened.ok().filter(|file| file.try_lock().is_ok()) else {
+        let Some(file) = opened.ok().filter(|file| file.try_lock().is_ok()).map(Locked) else {
             return Claim::Busy;
         };
         // A segment without a header has nothing that could go astray.

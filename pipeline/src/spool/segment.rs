@@ -14,6 +14,7 @@ use arrow_array::RecordBatch;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 
+use super::locked::Locked;
 use crate::layout::{Partition, VERSION, escape, unescape};
 use crate::{Error, folders};
 
@@ -53,7 +54,7 @@ impl Header {
 
 /// The segment being written. Its lock tells other writers that its owner is alive.
 pub(crate) struct Segment {
-    file: File,
+    file: Locked,
     pub path: PathBuf,
     pub bytes: u64,
     pub frames: u64,
@@ -84,7 +85,7 @@ impl Segment {
             for folder in spool.ancestors().take(2) {
                 let _ = File::open(folder).and_then(|folder| folder.sync_all());
             }
-            Ok(Self { file, path, bytes: header.len() as u64, frames: 0 })
+            Ok(Self { file: Locked(file), path, bytes: header.len() as u64, frames: 0 })
         };
         create().inspect_err(|_| drop(fs::remove_file(&unnamed)))
     }
