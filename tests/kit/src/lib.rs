@@ -11,7 +11,7 @@ mod servers;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 pub use kubernetes::ApiServer;
 pub use prometheus::Prometheus;
@@ -46,7 +46,7 @@ pub fn python_with(modules: &[&str]) -> Option<PathBuf> {
     find_python(modules).inspect_err(|why| skip(why)).ok()
 }
 
-/// A Python that can import `modules`, or how to get one.
+/// The full path of a Python that can import `modules`, or how to get one.
 ///
 /// Tries `WHYIDLE_TEST_PYTHON`, then the one that `cargo xtask setup` installs, then `python3`.
 pub fn find_python(modules: &[&str]) -> Result<PathBuf, String> {
@@ -55,12 +55,11 @@ pub fn find_python(modules: &[&str]) -> Result<PathBuf, String> {
         tools_folder().map(|tools| tools.join("python/bin/python")),
         Some(PathBuf::from("python3")),
     ];
-    let probe =
-        "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
-    let found = candidates.into_iter().flatten().find(|python| {
-        let mut command = Command::new(python);
-        command.args(["-c", probe]).args(modules).stderr(Stdio::null());
-        command.status().is_ok_and(|status| status.success())
+    let probe = "import sys, importlib.util as u; print(sys.executable, end='')
+sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
+    let found = candidates.into_iter().flatten().find_map(|python| {
+        let output = Command::new(python).args(["-c", probe]).args(modules).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned().into())
     });
     found.ok_or_else(|| format!("needs Python with {modules:?}; `cargo xtask setup` installs it"))
 }
