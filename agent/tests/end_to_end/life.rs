@@ -171,8 +171,14 @@ fn a_stuck_loop_starves_the_watchdog_and_fails_the_health_check() {
     let mut command = rig.agent(&[]);
     command.env("NOTIFY_SOCKET", format!("@{name}")).env("WATCHDOG_USEC", "1000000");
     let mut agent = Agent::spawn(&mut command);
-    await_message("READY=1");
-    await_message("STATUS=GPUs: 1, source: nvml");
+    // The status comes first if NVML answers before the loop's first turn.
+    let mut unheard = vec!["READY=1", "STATUS=GPUs: 1, source: nvml"];
+    until(&unheard.join(" and "), || {
+        for message in std::iter::from_fn(hear) {
+            unheard.retain(|text| *text != message.trim_end());
+        }
+        unheard.is_empty()
+    });
     await_message("WATCHDOG=1");
 
     // This stops the main thread alone, which runs the loop.
