@@ -1,6 +1,7 @@
 //! Tasks for people who work on whyidle: `cargo xtask --help`.
 
 mod accuracy;
+mod bench;
 mod ebpf;
 mod fleet;
 mod hardware_kit;
@@ -22,6 +23,13 @@ enum Task {
     /// Score the causes that whyidle names against programs whose true causes are known
     #[command(disable_help_flag = true)]
     Accuracy {
+        /// `--help` lists them
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
+    /// Measure the agent's overhead and the commands' speed, beside their peers
+    #[command(disable_help_flag = true)]
+    Bench {
         /// `--help` lists them
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         flags: Vec<OsString>,
@@ -58,6 +66,7 @@ fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace folder")?;
     match Task::parse() {
         Task::Accuracy { flags } => accuracy::benchmark(root, &flags),
+        Task::Bench { flags } => bench::benchmark(root, &flags),
         Task::Ebpf { check: true } => ebpf::check(root),
         Task::Ebpf { check: false } => ebpf::build(root),
         Task::Fleet { flags } => fleet::generate(root, &flags),

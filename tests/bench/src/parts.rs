@@ -1,0 +1,27 @@
+//! What the suites start this program as: loads and references that need a process of their own.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Part {
+    /// Runs SQL in a bare DuckDB, the same library that whyidle links
+    #[command(hide = true)]
+    Duckdb { sql: String },
+}
+
+impl Part {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Duckdb { sql } => Ok(duckdb::Connection::open_in_memory()?.execute_batch(&sql)?),
+        }
+    }
+}
+
+/// This program, as one of its parts.
+pub fn command<const N: usize>(arguments: [&str; N]) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments);
+    Ok(command)
+}
