@@ -12,7 +12,13 @@ mod figure;
 #[cfg(target_os = "linux")]
 mod parts;
 #[cfg(target_os = "linux")]
+mod peer;
+#[cfg(target_os = "linux")]
+mod ping_pong;
+#[cfg(target_os = "linux")]
 mod row;
+#[cfg(target_os = "linux")]
+mod run_time;
 #[cfg(target_os = "linux")]
 mod suites;
 

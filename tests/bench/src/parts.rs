@@ -6,6 +6,8 @@ use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Part {
+    #[command(hide = true)]
+    PingPong { threads: usize },
     /// Runs SQL in a bare DuckDB, the same library that whyidle links
     #[command(hide = true)]
     Duckdb { sql: String },
@@ -14,6 +16,7 @@ pub enum Part {
 impl Part {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::PingPong { threads } => crate::ping_pong::run(threads),
             Self::Duckdb { sql } => Ok(duckdb::Connection::open_in_memory()?.execute_batch(&sql)?),
         }
     }

@@ -1,0 +1,66 @@
+//! Threads on one core that pass a byte round a ring of pipes: one context switch for each pass.
+
+use std::ffi::c_void;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::{mem, thread};
+
+use anyhow::{Result, ensure};
+use libloading::Library;
+use nix::time::{ClockId, clock_gettime};
+
+/// Reads a number of switches from each line of its input, and answers with the CPU nanoseconds that each took.
+/// With `CUDA` set it holds a GPU, so the agent traces it and searches its stack for the library at every wait.
+pub fn run(threads: usize) -> Result<()> {
+    let _cuda = std::env::var_os("CUDA").map(hold_gpu).transpose()?;
+    stay_on_this_core()?;
+    let (mut from, mut first) = io::pipe()?;
+    for _ in 1..threads {
+        let (next, to) = io::pipe()?;
+        let from = mem::replace(&mut from, next);
+        thread::spawn(move || relay(from, to));
+    }
+    println!("ready");
+    let cpu_ns = || -> Result<f64> {
+        let now = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID)?;
+        Ok(now.tv_sec() as f64 * 1e9 + now.tv_nsec() as f64)
+    };
+    for line in io::stdin().lines() {
+        let (laps, started_ns) = (line?.parse::<usize>()? / threads, cpu_ns()?);
+        for _ in 0..laps {
+            first.write_all(&[0])?;
+            from.read_exact(&mut [0])?;
+        }
+        println!("{}", (cpu_ns()? - started_ns) / (laps * threads) as f64);
+    }
+    Ok(())
+}
+
+fn relay(mut from: PipeReader, mut to: PipeWriter) -> io::Result<()> {
+    loop {
+        from.read_exact(&mut [0])?;
+        to.write_all(&[0])?;
+    }
+}
+
+/// Under `SCHED_BATCH` a woken thread does not preempt its waker, so every switch is from a thread that blocks.
+fn stay_on_this_core() -> io::Result<()> {
+    // SAFETY: both structures are plain numbers, and outlive the calls that read them.
+    let has_failed = unsafe {
+        let mut cores: libc::cpu_set_t = mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cores);
+        libc::sched_setaffinity(0, size_of_val(&cores), &cores) != 0
+            || libc::sched_setscheduler(0, libc::SCHED_BATCH, &mem::zeroed()) != 0
+    };
+    if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn hold_gpu(path: std::ffi::OsString) -> Result<Library> {
+    type Create = unsafe extern "C" fn(*mut *mut c_void, u32, i32) -> u32;
+    // SAFETY: the library is the simulator's, and these are the C signatures of its functions.
+    unsafe {
+        let (cuda, mut context) = (Library::new(path)?, std::ptr::null_mut());
+        ensure!(cuda.get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit")?(0) == 0, "cuInit failed");
+        ensure!(cuda.get::<Create>(b"cuCtxCreate_v2")?(&mut context, 0, 0) == 0, "no context");
+        Ok(cuda)
+    }
+}
