@@ -19,6 +19,8 @@ pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
     ("OPEN_CALLS", 1024),
     ("LISTENING_PORTS", 512),
 ];
+/// The large maps that are mostly empty. Where the kernel allows it, their entries are allocated as they are needed.
+pub const SPARSE_MAPS: [&str; 3] = ["THREADS", "SUMS", "LANDMARKS"];
 pub const EVENT_RING_BYTES: u32 = 4 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
 
@@ -149,6 +151,26 @@ pub struct SumKey {
     pub thread: u64,
     pub window: u64,
     pub activity: Activity,
+}
+
+impl SumKey {
+    /// Stands for the key in the kernel's table, which hashes and compares 8 bytes far sooner than 48.
+    /// Keys that differ in one word never share it; two others do by a chance of 1 in 2^64.
+    #[inline(always)]
+    pub fn digest(&self) -> u64 {
+        bytemuck::cast::<_, [u64; 6]>(*self).into_iter().fold(0, |digest, word| {
+            let product = (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let product = (product ^ (product >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
+            product ^ (product >> 32)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sum {
+    pub key: SumKey,
+    pub amount: u64,
 }
 
 /// An interval that crossed a window, or found the table of sums full.

@@ -1,6 +1,6 @@
 //! Short intervals are summed per window; one that crosses a window goes out as a span.
 
-use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, State, SumKey, Thread, WINDOW_NS};
+use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, State, Sum, SumKey, Thread, WINDOW_NS};
 
 use crate::maps::{SUMS, send, setting};
 use crate::probes;
@@ -8,6 +8,12 @@ use crate::probes;
 #[inline(always)]
 pub fn window_of(ns: u64) -> u64 {
     (ns + setting!(phase_ns)) / WINDOW_NS
+}
+
+/// For a moment that is not before the window. It spares a division.
+#[inline(always)]
+fn is_in(window: u64, ns: u64) -> bool {
+    ns + setting!(phase_ns) < (window + 1) * WINDOW_NS
 }
 
 /// Accounts for the thread's activity up to `end_ns`, and begins the next interval there.
@@ -20,7 +26,7 @@ pub fn close_interval(thread: &mut Thread, end_ns: u64) {
     probes::stamp(thread, end_ns);
     let window = window_of(start_ns);
     let amount = ONE_INTERVAL + end_ns - start_ns;
-    if window == window_of(end_ns) && add(thread.id, window, &thread.activity, amount) {
+    if is_in(window, end_ns) && add(thread.id, window, &thread.activity, amount) {
         thread.since_ns = end_ns;
     } else {
         send_span(thread, end_ns);
@@ -30,9 +36,9 @@ pub fn close_interval(thread: &mut Thread, end_ns: u64) {
 /// Adds the time up to `end_ns` to the wait that has ended, without counting another one.
 #[inline(never)]
 pub fn extend_wait(thread: &mut Thread, end_ns: u64) {
-    let (start_ns, window) = (thread.since_ns, window_of(end_ns));
+    let (start_ns, window) = (thread.since_ns, window_of(thread.since_ns));
     if end_ns > start_ns
-        && window == window_of(start_ns)
+        && is_in(window, end_ns)
         && add(thread.id, window, &thread.woken_from, end_ns - start_ns)
     {
         thread.since_ns = end_ns;
@@ -57,13 +63,13 @@ pub fn send_span(thread: &mut Thread, end_ns: u64) {
 #[inline(always)]
 pub fn add(thread: u64, window: u64, activity: &Activity, amount: u64) -> bool {
     let key = SumKey { thread, window, activity: *activity };
-    let key = &key;
-    match SUMS.get_ptr_mut(key) {
+    let digest = key.digest();
+    match SUMS.get_ptr_mut(digest) {
         Some(sum) => {
-            // SAFETY: the entry is preallocated, and a thread changes state on one CPU at a time.
-            unsafe { *sum += amount };
+            // SAFETY: the entry outlasts this run, and a thread changes state on one CPU at a time.
+            unsafe { (*sum).amount += amount };
             true
         }
-        None => SUMS.insert(key, amount, 0).is_ok(),
+        None => SUMS.insert(digest, Sum { key, amount }, 0).is_ok(),
     }
 }

@@ -1,13 +1,13 @@
 //! Takes in the threads of processes that were running before anyone asked for them.
 
-use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, PerCpuArray};
 use whyidle_agent_ebpf::{Life, MAX_WANTED, State, Thread, loss};
 
 use crate::kernel::{Task, now_ns, read};
 use crate::life::{announce, id_at_level};
-use crate::maps::{THREADS, at, count_loss, traced};
+use crate::maps::{at, count_loss};
+use crate::threads::{self, traced};
 
 const PF_EXITING: u32 = 0x4;
 
@@ -51,7 +51,7 @@ pub extern "C" fn adopt(visit: &Visit) -> i32 {
         draft.process = traced(pid).map_or(process, |first| first.process);
         (draft.since_ns, draft.pid_level) = (now_ns, level);
         (draft.activity.state, draft.woken_from.state) = (State::FOUND, State::RUNNING);
-        if THREADS.insert(tid, draft as &Thread, BPF_NOEXIST.into()).is_err() && counts != 0 {
+        if !threads::add(tid, draft) && counts != 0 {
             count_loss(loss::THREADS);
         }
     }
@@ -59,7 +59,7 @@ pub extern "C" fn adopt(visit: &Visit) -> i32 {
     if thread.since_ns == now_ns {
         // Its last switch, which removes an entry, may have come first.
         if is_exiting(task) {
-            let _ = THREADS.remove(tid);
+            threads::remove(tid);
             return 0;
         }
         if task.word(at!(task_state)) == 0 {

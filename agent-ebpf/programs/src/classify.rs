@@ -6,7 +6,8 @@ use crate::cuda::{self, within};
 use crate::event_loop;
 use crate::files::{describe, file_of, is_in_memory, name_mount};
 use crate::kernel::{Registers, Task, call_class, call_detail, read, read_user};
-use crate::maps::{at, landmarks, traced};
+use crate::maps::{at, landmarks};
+use crate::threads::traced;
 
 const ASK_TO_WAIT_NS: u64 = 500_000;
 const POLL_ENTRY_BYTES: u64 = 8;

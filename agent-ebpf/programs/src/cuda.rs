@@ -29,6 +29,9 @@ pub fn depth(registers: Registers, process: u64) -> Cuda {
         &*copy
     };
     // Plain arithmetic: a branch for each word would multiply the verifier's work.
+    if !may_hold(words, cuda) {
+        return Cuda::OUTSIDE;
+    }
     let (mut on_stack, mut is_nearest, mut has_program) = (0, 0, 0);
     for word in words {
         let is_cuda = one_if_within(cuda, *word);
@@ -42,6 +45,18 @@ pub fn depth(registers: Registers, process: u64) -> Cuda {
         (_, 0) => Cuda::ON_STACK,
         _ => Cuda::CALLER,
     }
+}
+
+/// Most stacks have no address of the library, and this tells so in a fifth of the instructions.
+#[inline(always)]
+fn may_hold(words: &[u64; STACK_WORDS], [start, length]: [u64; 2]) -> bool {
+    // Halved, so that a borrow shows in the top bit. Volatile, or the compiler keeps all 48 for later.
+    let borrow = |word: &u64| {
+        // SAFETY: it is a reference.
+        let word = unsafe { core::ptr::read_volatile(word) };
+        (word.wrapping_sub(start) >> 1).wrapping_sub(length / 2 + 1)
+    };
+    words.iter().fold(0, |any, word| any | borrow(word)) >> 63 != 0
 }
 
 #[inline(always)]

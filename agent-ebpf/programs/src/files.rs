@@ -2,7 +2,7 @@
 
 use whyidle_agent_ebpf::{ABSENT, Activity, State, token};
 
-use crate::kernel::{Task, read};
+use crate::kernel::{Task, follow, load, read};
 use crate::maps::{at, setting};
 
 const TYPE_MASK: u16 = 0o170_000;
@@ -27,8 +27,9 @@ const MINOR_BITS: u32 = 20;
 /// The `struct file` behind a descriptor, or 0.
 #[inline(never)]
 pub fn file_of(task: Task, descriptor: u32) -> u64 {
-    let table: u64 = read(read(task.0, at!(task_files)), at!(files_table));
-    if descriptor >= read(table, at!(table_size)) {
+    let Some(files) = follow(task.0, at!(task_files)) else { return 0 };
+    let Some(table) = follow(files, at!(files_table)) else { return 0 };
+    if descriptor >= load(table, at!(table_size)) {
         return 0;
     }
     read(read::<u64>(table, at!(table_files)) + 8 * u64::from(descriptor), 0)

@@ -34,6 +34,21 @@ pub fn read_user<T>(address: u64) -> Option<T> {
     unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }
 
+/// A direct load, far cheaper than [`read`], from an object whose type the verifier knows: a task, its
+/// registers, or what was loaded from such an object. Behind a pointer to a pointer, it knows none.
+#[inline(always)]
+pub fn load<T: Copy>(object: u64, offset: u32) -> T {
+    // SAFETY: the offset is a constant to the verifier, which checks it against the type, and the
+    // kernel turns a load from a bad address into zero.
+    unsafe { ((object + u64::from(offset)) as *const T).read_volatile() }
+}
+
+/// As [`load`], for a pointer. The verifier takes some to be possibly null.
+#[inline(always)]
+pub fn follow(object: u64, offset: u32) -> Option<u64> {
+    Some(load(object, offset)).filter(|pointer| *pointer != 0)
+}
+
 /// A `task_struct` whose type the verifier knows.
 #[derive(Clone, Copy)]
 pub struct Task(pub u64);
@@ -45,11 +60,9 @@ impl Task {
         Self(unsafe { bpf_get_current_task_btf() } as u64)
     }
 
-    /// A direct load, far cheaper than [`read`].
     #[inline(always)]
     pub fn word(self, offset: u32) -> u32 {
-        // SAFETY: the offset is a constant to the verifier, which checks it against the type.
-        unsafe { ((self.0 + u64::from(offset)) as *const u32).read_volatile() }
+        load(self.0, offset)
     }
 
     #[inline(always)]
@@ -59,7 +72,7 @@ impl Task {
 
     #[inline(always)]
     pub fn bit(self, bit_offset: u32) -> bool {
-        bit_offset != ABSENT && (read::<u8>(self.0, bit_offset / 8) >> (bit_offset % 8)) & 1 == 1
+        bit_offset != ABSENT && (load::<u8>(self.0, bit_offset / 8) >> (bit_offset % 8)) & 1 == 1
     }
 
     /// Newer kernels throttle each task; older ones, its whole queue.
@@ -67,9 +80,10 @@ impl Task {
     pub fn is_throttled(self) -> bool {
         let (task, queue) = (at!(task_throttled), at!(cfs_rq_throttles));
         if task != ABSENT {
-            return read::<u8>(self.0, task) != 0;
+            return load::<u8>(self.0, task) != 0;
         }
-        queue != ABSENT && read::<u32>(read(self.0, at!(task_cfs_rq)), queue) != 0
+        queue != ABSENT
+            && follow(self.0, at!(task_cfs_rq)).is_some_and(|it| load::<u32>(it, queue) != 0)
     }
 
     /// Unlike `in_memstall`, this is kept even where pressure accounting is off.
@@ -86,7 +100,8 @@ impl Task {
         if at!(task_preempt_count) != ABSENT {
             return read(self.0, at!(task_preempt_count));
         }
-        let run_queue: u64 = read(read(self.0, at!(task_cfs_rq)), at!(cfs_rq_run_queue));
+        let Some(queue) = follow(self.0, at!(task_cfs_rq)) else { return 0 };
+        let Some(run_queue) = follow(queue, at!(cfs_rq_run_queue)) else { return 0 };
         read(run_queue.wrapping_add_signed(setting!(run_queue_to_preempt_count)), 0)
     }
 
@@ -104,13 +119,13 @@ pub struct Registers(u64);
 impl Registers {
     #[inline(always)]
     pub fn get(self, offset: u32) -> u64 {
-        read(self.0, offset)
+        load(self.0, offset)
     }
 
     /// The system call in progress; negative in a page fault or an interrupt.
     #[inline(always)]
     pub fn call_number(self) -> i32 {
-        read(self.0, at!(regs_call))
+        load(self.0, at!(regs_call))
     }
 }
 

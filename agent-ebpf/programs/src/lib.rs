@@ -1,9 +1,10 @@
 //! whyidle's BPF programs: follow a tree of threads and sum up what each one does.
 //!
-//! No program hooks system calls or interrupts. For a thread that is not traced, each costs a
-//! failed hash look-up and nothing more.
+//! No program hooks system calls or interrupts. For a thread that is not traced, each costs one
+//! read of a filter and nothing more.
 
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 mod account;
 mod adopt;
@@ -19,6 +20,7 @@ mod ring;
 mod sampler;
 mod scheduler;
 mod sockets;
+mod threads;
 mod waker;
 
 #[unsafe(link_section = "license")]

@@ -8,7 +8,8 @@ use aya_ebpf::programs::BtfTracePointContext;
 use whyidle_agent_ebpf::{Life, State, Thread, loss};
 
 use crate::kernel::{Task, current_tid, now_ns, read};
-use crate::maps::{LANDMARKS, SPAWNER, THREADS, at, count_loss, landmarks, send, setting, traced};
+use crate::maps::{LANDMARKS, SPAWNER, at, count_loss, landmarks, send, setting};
+use crate::threads::{self, traced};
 
 /// An entry is too large for the stack, so it is filled in place.
 static BLANK: Thread = Thread::BLANK;
@@ -24,8 +25,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> i32 {
     let (tid, born_ns) = (child.tid(), now_ns());
     let id = Thread::id_of(tid, born_ns);
     let new_process = parent_process == 0 || tid == child.word(at!(task_pid));
-    let blank = &BLANK;
-    let Some(thread) = THREADS.insert(tid, blank, 0).ok().and_then(|()| traced(tid)) else {
+    let Some(thread) = threads::add_or_replace(tid, &BLANK).then(|| traced(tid)).flatten() else {
         count_loss(loss::THREADS);
         return 0;
     };
@@ -50,8 +50,8 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> i32 {
     announce(task, thread, Life::EXECUTED, now_ns(), 0);
     // A thread other than the first takes over the process's id when it calls exec.
     if task.tid() != old_tid {
-        let _ = THREADS.insert(task.tid(), thread as &Thread, 0);
-        let _ = THREADS.remove(old_tid);
+        threads::add_or_replace(task.tid(), thread);
+        threads::remove(old_tid);
     }
     0
 }
@@ -88,7 +88,7 @@ pub fn end(task: Task, thread: &Thread, now_ns: u64) {
     if is_first {
         let _ = LANDMARKS.remove(thread.process);
     }
-    let _ = THREADS.remove(task.tid());
+    threads::remove(task.tid());
 }
 
 #[inline(always)]

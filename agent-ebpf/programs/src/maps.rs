@@ -5,9 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use whyidle_agent_ebpf::{
-    EVENT_RING_BYTES, Landmarks, MAX_SUMS, MAX_THREADS, Settings, SumKey, Thread, loss,
-};
+use whyidle_agent_ebpf::{EVENT_RING_BYTES, Landmarks, MAX_SUMS, MAX_THREADS, Settings, Sum, loss};
 
 /// A spin in `libcuda` mostly runs in libc or the vDSO, a few frames further down.
 pub const STACK_WORDS: usize = 48;
@@ -16,13 +14,11 @@ pub const STACK_WORDS: usize = 48;
 pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
 
 #[map]
-pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, 0);
-
-#[map]
 pub static LANDMARKS: HashMap<u64, Landmarks> = HashMap::with_max_entries(MAX_THREADS / 4, 0);
 
+/// By [`SumKey::digest`](whyidle_agent_ebpf::SumKey::digest).
 #[map]
-pub static SUMS: HashMap<SumKey, u64> = HashMap::with_max_entries(MAX_SUMS, 0);
+pub static SUMS: HashMap<u64, Sum> = HashMap::with_max_entries(MAX_SUMS, 0);
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(EVENT_RING_BYTES, 0);
@@ -55,17 +51,9 @@ macro_rules! at {
 }
 pub(crate) use at;
 
-/// The entry of a traced thread.
-#[inline(always)]
-pub fn traced(tid: u32) -> Option<&'static mut Thread> {
-    // SAFETY: entries are preallocated, so the pointer stays valid. A waker on another CPU may
-    // write at the same time; every field is a plain number, and the worst case is one lost interval.
-    THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread })
-}
-
 #[inline(always)]
 pub fn landmarks(process: u64) -> Option<&'static Landmarks> {
-    // SAFETY: entries are preallocated plain numbers.
+    // SAFETY: an entry is plain numbers, and its memory outlasts the program's run.
     unsafe { LANDMARKS.get(process) }
 }
 

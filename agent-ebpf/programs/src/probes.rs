@@ -9,7 +9,7 @@ use whyidle_agent_ebpf::{Cuda, State, Thread};
 
 use crate::account::close_interval;
 use crate::kernel::{current_tid, now_ns};
-use crate::maps::traced;
+use crate::threads::traced;
 
 /// A quicker call found the GPU's work already done, at an unknown time.
 const LEAST_WAIT_NS: u64 = 100_000;

@@ -6,7 +6,8 @@ use whyidle_agent_ebpf::ABSENT;
 
 use crate::files::file_of;
 use crate::kernel::{Task, current_tid, read};
-use crate::maps::{at, traced};
+use crate::maps::at;
+use crate::threads::traced;
 
 #[btf_tracepoint(function = "io_uring_file_get")]
 pub fn io_uring_file_get(context: BtfTracePointContext) -> i32 {

@@ -13,7 +13,8 @@ use crate::files::{describe, file_of, is_in_memory};
 use crate::kernel::{
     Registers, Task, call_class, call_detail, current_tid, now_ns, read, read_user,
 };
-use crate::maps::{at, count_loss, traced};
+use crate::maps::{at, count_loss};
+use crate::threads::traced;
 
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {

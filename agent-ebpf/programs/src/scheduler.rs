@@ -6,7 +6,8 @@ use whyidle_agent_ebpf::{Activity, State, Thread};
 
 use crate::account::{close_interval, confirm_running, extend_wait};
 use crate::kernel::{Task, now_ns};
-use crate::maps::{at, traced};
+use crate::maps::at;
+use crate::threads::traced;
 use crate::{classify, event_loop, life, waker};
 
 const TASK_BLOCKED: u32 = 0x1 | 0x2;
@@ -20,12 +21,13 @@ const WAKE_UP_NS: u64 = 1_000_000;
 pub fn sched_switch(context: BtfTracePointContext) -> i32 {
     let preempted = context.arg::<u64>(0) as u8 != 0;
     let (leaving, arriving) = (Task(context.arg(1)), Task(context.arg(2)));
+    let mut arrived_ns = None;
     // The arrival has few branches; done first, it keeps the verifier's work small.
     if let Some(thread) = traced(arriving.tid()) {
-        arrive(thread, leaving.tid() == IDLE_TASK);
+        arrive(thread, leaving.tid() == IDLE_TASK, *arrived_ns.insert(now_ns()));
     }
     if let Some(thread) = traced(leaving.tid()) {
-        leave(leaving, thread, preempted);
+        leave(leaving, thread, preempted, arrived_ns.unwrap_or_else(now_ns));
     }
     0
 }
@@ -45,11 +47,10 @@ pub fn sched_waking(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn arrive(thread: &mut Thread, cpu_was_idle: bool) {
+fn arrive(thread: &mut Thread, cpu_was_idle: bool, now_ns: u64) {
     if thread.activity.is_wait() && thread.woken_early == 1 {
         thread.activity = Activity::of(State::RUNNABLE);
     }
-    let now_ns = now_ns();
     // The time that an idle CPU takes to wake up belongs to the wait: no core was lacking.
     if cpu_was_idle && thread.woken_from.is_wait() && now_ns < thread.since_ns + WAKE_UP_NS {
         extend_wait(thread, now_ns);
@@ -61,8 +62,7 @@ fn arrive(thread: &mut Thread, cpu_was_idle: bool) {
 }
 
 #[inline(always)]
-fn leave(task: Task, thread: &mut Thread, preempted: bool) {
-    let now_ns = now_ns();
+fn leave(task: Task, thread: &mut Thread, preempted: bool, now_ns: u64) {
     confirm_running(thread);
     close_interval(thread, now_ns);
     thread.woken_from.state = State::RUNNING;

@@ -10,7 +10,8 @@ use whyidle_agent_ebpf::{ABSENT, Activity, State, Thread, Traffic};
 
 use crate::files::describe_socket;
 use crate::kernel::{SERVING_SOFTIRQ, Task, current_tid, now_ns, read};
-use crate::maps::{at, send, traced};
+use crate::maps::{at, send};
+use crate::threads::traced;
 
 const IPPROTO_TCP: u16 = 6;
 const SYN_SENT: u32 = 2;

@@ -6,7 +6,8 @@ use crate::account::{close_interval, send_span};
 use crate::event_loop;
 use crate::files::{describe, file_of};
 use crate::kernel::{SERVING_SOFTIRQ, Task, call_class, current_tid, read};
-use crate::maps::{at, setting, traced};
+use crate::maps::{at, setting};
+use crate::threads::traced;
 
 const PF_KTHREAD: u32 = 0x0020_0000;
 const LONG_WAIT_NS: u64 = 5_000_000;

@@ -75,6 +75,11 @@ impl KernelTypes {
         if has_moved { 0x7f00_0000 } else { 0x00ff_0000 }
     }
 
+    /// Before Linux 6.1 and its allocator for BPF, a program inside the scheduler cannot safely allocate.
+    pub fn can_allocate_anywhere(&self) -> bool {
+        self.named("bpf_mem_alloc").next().is_some()
+    }
+
     /// One whose arguments are not those that its program reads counts as missing.
     pub fn has_tracepoint(&self, name: &str) -> bool {
         let Some(arguments) = self.arguments(name) else { return false };

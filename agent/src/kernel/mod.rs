@@ -1,6 +1,7 @@
 //! Kernel evidence: what each traced thread did, and who woke it.
 
 mod adoption;
+mod batch;
 mod btf;
 mod callers;
 mod calls;
@@ -11,6 +12,7 @@ mod mounts;
 mod probes;
 mod rows;
 mod self_check;
+mod sparse;
 mod tracer;
 
 use std::collections::{HashMap, HashSet};

@@ -5,16 +5,16 @@ use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use anyhow::Context;
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, Iter, PerfEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use whyidle_agent_ebpf::{
-    Landmarks, Life, MAX_WANTED, OBJECT, Settings, Span, SumKey, Thread, Traffic, loss,
+    Landmarks, Life, MAX_WANTED, Settings, Span, Sum, SumKey, Thread, Traffic, loss,
 };
 
 use super::btf::{self, KernelTypes};
-use super::{Error, calls};
+use super::{Error, batch, calls, sparse};
 use crate::privilege;
 
 /// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
@@ -22,8 +22,6 @@ pub const SAMPLE_HZ: u64 = 49;
 
 /// Each CPU keeps this many free entries of an LRU map, which evicts before it takes another's.
 const SPARE_ENTRIES_PER_CPU: u32 = 128;
-
-const MOST_WALKED: usize = 4 * whyidle_agent_ebpf::MAX_THREADS as usize;
 
 const TRACEPOINTS: [&str; 9] = [
     "sched_switch",
@@ -66,7 +64,7 @@ pub enum Message {
 pub struct Tracer {
     events: RingBuf<MapData>,
     threads: HashMap<MapData, u32, Plain<Thread>>,
-    sums: HashMap<MapData, Plain<SumKey>, u64>,
+    sums: HashMap<MapData, u64, Plain<Sum>>,
     landmarks: HashMap<MapData, u64, Plain<Landmarks>>,
     spawner: Array<MapData, u32>,
     wanted: HashMap<MapData, u32, u32>,
@@ -99,14 +97,16 @@ impl Tracer {
         let faults = FAULT_TRACEPOINTS.into_iter().find(|name| types.has_tracepoint(name));
         let optional = OPTIONAL_TRACEPOINTS.into_iter().filter(|name| types.has_tracepoint(name));
         let tracepoints: Vec<_> = TRACEPOINTS.into_iter().chain(faults).chain(optional).collect();
+        let is_sparse = types.can_allocate_anywhere();
         drop(types);
-        Self::attach(&raw, &settings, &tracepoints).map_err(explain)
+        Self::attach(&raw, &settings, &tracepoints, is_sparse).map_err(explain)
     }
 
     fn attach(
         raw_btf: &[u8],
         settings: &Settings,
         tracepoints: &[&'static str],
+        is_sparse: bool,
     ) -> anyhow::Result<Self> {
         let btf = Btf::parse(raw_btf, Endianness::default())?;
         let mut loader = EbpfLoader::new();
@@ -117,7 +117,7 @@ impl Tracer {
         let mut programs = loader
             .btf(Some(&btf))
             .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
-            .load(OBJECT)?;
+            .load(bytemuck::cast_slice(&sparse::object(is_sparse)?))?;
         for &name in tracepoints {
             let program: &mut BtfTracePoint =
                 programs.program_mut(name).context(name)?.try_into()?;
@@ -188,7 +188,8 @@ impl Tracer {
 
     /// The programs remove an entry as its process ends, which can be just before it is set.
     pub fn retain_landmarks(&mut self, living: &HashSet<u64>) -> usize {
-        let keys = self.landmarks.keys().map_while(Result::ok).take(MOST_WALKED);
+        let keys =
+            batch::entries::<u64, Landmarks>(self.landmarks.map()).map(|(process, _)| process);
         let (kept, gone): (Vec<_>, Vec<_>) =
             keys.partition(|process| living.contains(process) || self.has_thread(*process));
         gone.iter().for_each(|process| drop(self.landmarks.remove(process)));
@@ -230,29 +231,27 @@ impl Tracer {
 
     /// Removes and returns the sums of every window up to `last_window`.
     pub fn take_sums(&mut self, last_window: u64) -> Vec<(SumKey, u64)> {
-        let closed =
-            self.sums.keys().map_while(Result::ok).filter(|key| key.0.window <= last_window);
-        let closed: Vec<_> = closed.collect();
-        let take = |key: Plain<SumKey>| {
-            let amount = self.sums.get(&key, 0).ok()?;
-            self.sums.remove(&key).ok().map(|()| (key.0, amount))
-        };
-        closed.into_iter().filter_map(take).collect()
+        let sums = batch::entries::<u64, Sum>(self.sums.map());
+        let (digests, mut closed): (Vec<_>, Vec<_>) = sums
+            .filter(|(_, sum)| sum.key.window <= last_window)
+            .map(|(digest, sum)| (digest, (sum.key, sum.amount)))
+            .unzip();
+        closed.truncate(batch::delete(self.sums.map(), &digests));
+        closed
     }
 
-    /// The live threads. One may come twice: the walk starts over when its last key is deleted.
+    /// The live threads.
     pub fn threads(&self) -> impl Iterator<Item = Thread> {
         self.entries().map(|(_, thread)| thread)
     }
 
-    /// Asked one by one, since a walk can be cut short.
+    /// A walk can miss a thread that is born meanwhile.
     pub fn has_thread(&self, id: u64) -> bool {
         self.threads.get(&Thread::tid_of(id), 0).is_ok_and(|thread| thread.0.id == id)
     }
 
     fn entries(&self) -> impl Iterator<Item = (u32, Thread)> {
-        let entries = self.threads.iter().take(MOST_WALKED).map_while(Result::ok);
-        entries.map(|(tid, thread)| (tid, thread.0))
+        batch::entries(self.threads.map())
     }
 
     /// Threads not traced and events lost, since the start.

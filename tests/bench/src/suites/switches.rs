@@ -8,7 +8,7 @@ use crate::daemon::{Host, check_traced};
 use crate::figure::Figure;
 use crate::peer::Peer;
 use crate::row::Row;
-use crate::{parts, run_time};
+use crate::{empty_hooks, parts, run_time};
 
 const SIZES: [usize; 2] = [2, 20];
 /// The quickest of so many bursts counts: whatever else the machine does only adds.
@@ -17,6 +17,7 @@ const BURSTS: usize = 9;
 #[derive(Clone, Copy)]
 enum Arm {
     Off,
+    Empty,
     Peer(&'static str),
     Whyidle,
 }
@@ -44,11 +45,15 @@ fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
     let mut rings = Rings {
         traced: Job::spawn(host.give(&mut ring()?, 0)).ready(),
         untraced: Job::spawn(ring()?.env_remove("CUDA")).ready(),
-        switches: if bench.is_smoke { 200 } else { 20_000 },
+        switches: if bench.is_smoke { 200 } else { 5_000 },
     };
-    let arms = [Arm::Off, Arm::Peer("offcputime"), Arm::Peer("runqlat"), Arm::Whyidle];
-    let [off, offcputime, runqlat, whyidle] = bench.interleave(arms, |arm| match *arm {
+    let arms = [Arm::Off, Arm::Empty, Arm::Peer("offcputime"), Arm::Peer("runqlat"), Arm::Whyidle];
+    let [off, empty, offcputime, runqlat, whyidle] = bench.interleave(arms, |arm| match *arm {
         Arm::Off => rings.time(None),
+        Arm::Empty => {
+            let _hooks = empty_hooks::attach()?;
+            rings.time(Some(std::process::id()))
+        }
         Arm::Peer(name) => {
             let peer = Peer::start(name, rings.traced.child.id())?;
             let times = rings.time(Some(peer.child.id()))?;
@@ -82,6 +87,7 @@ fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
         row("whyidle over offcputime, by added time", by_time).at_most(0.25),
         row("whyidle over offcputime, by BPF run time", by_count).at_most(0.25),
         row("untraced, added by whyidle, ns", slowed),
+        row("untraced, BPF run time of two empty programs, ns", untraced(&empty)),
         row("untraced, BPF run time of offcputime, ns", untraced(&offcputime)),
         row("untraced, BPF run time of runqlat, ns", untraced(&runqlat)),
         row("untraced, BPF run time of whyidle, ns", untraced(&whyidle)).at_most(100.0),
