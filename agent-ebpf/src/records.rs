@@ -11,6 +11,7 @@ pub const MAX_THREADS: u32 = 16_384;
 /// Processes that one walk of the task iterator can take in.
 pub const MAX_WANTED: u32 = 1024;
 pub const MAX_SUMS: u32 = 32_768;
+pub const SEATS: usize = 16_384;
 pub const MAX_SOCKETS: u32 = 8192;
 /// The maps that forget their oldest entries, with how many each must hold. The agent sizes them.
 pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
@@ -23,6 +24,8 @@ pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
 pub const SPARSE_MAPS: [&str; 3] = ["THREADS", "SUMS", "LANDMARKS"];
 pub const EVENT_RING_BYTES: u32 = 4 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
+/// Rust cannot call a kernel function by name. The programs call a helper of this number, which the agent replaces.
+pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7000;
 
 /// Everything that depends on the running kernel, fixed when the programs are loaded.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,6 +41,10 @@ pub struct Settings {
     pub uvm_major: u32,
     /// The bits of `preempt_count` that count hardware interrupts and NMIs.
     pub hardirq_mask: u32,
+    /// The BTF id of a structure that begins with a 64-bit number; 0 if the kernel cannot cast to it.
+    pub word_type: u32,
+    /// 1 if the kernel can compare and swap, which on arm64 came with Linux 5.18.
+    pub takes_seats: u32,
     pub layout: Layout,
     pub calls: [Call; MAX_SYSTEM_CALLS],
     /// What each system call does to a file.
@@ -62,6 +69,7 @@ pub struct Thread {
     pub woken_from: Activity,
     pub event_loop: EventLoop,
     pub probed: Probed,
+    pub last_search: Search,
     /// Kernel address of the file that it last used through io_uring, or 0.
     pub ring_file: u64,
     /// Its stack pointer when it last blocked or was sampled.
@@ -130,6 +138,17 @@ pub struct Probed {
     pub padding: [u8; 5],
 }
 
+/// The last search of a thread's stack for `libcuda`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Search {
+    /// The instruction, the stack pointer and the first argument of the wait.
+    pub site: [u64; 3],
+    pub at_ns: u64,
+    pub found: Cuda,
+    pub padding: [u8; 7],
+}
+
 /// Address ranges in a process, which the agent finds in its memory map. Keyed by process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -171,6 +190,21 @@ impl SumKey {
 pub struct Sum {
     pub key: SumKey,
     pub amount: u64,
+}
+
+/// A place for one sum. A program takes it by setting the digest, and the agent frees it by setting that to 0.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Seat {
+    pub digest: u64,
+    pub sum: Sum,
+}
+
+impl Seat {
+    #[inline(always)]
+    pub fn of(digest: u64) -> usize {
+        digest as usize % SEATS
+    }
 }
 
 /// An interval that crossed a window, or found the table of sums full.

@@ -46,6 +46,10 @@ fn debians_6_1_and_6_12_give_the_right_causes() {
         assert!(release.starts_with(&format!("{series}.")), "{release}");
         let health = fs::read_to_string(folder.join("paranoid.txt")).unwrap();
         assert_has(&health, &[r#""source":"proc""#, "kernel.perf_event_paranoid"]);
+        for log in ["daemon.log", "least.log"] {
+            let log = fs::read_to_string(folder.join(log)).unwrap();
+            assert!(log.contains("listening on") && !log.contains("without shortcuts"), "{log}");
+        }
         for (mode, jobs) in MODES {
             bench.data = folder.join(mode);
             let found = top_causes(&bench, &folder.join("windows"), mode);
@@ -125,6 +129,7 @@ refusals! {
     btf_that_lacks_a_field: "edit rename task_struct.__state" => "has no task_struct.__state";
     fault_22_a_field_that_became_a_bit_field: "edit pack sock.sk_protocol" => "sk_protocol as a bit field";
     fault_22_a_wrong_offset_of_the_thread_id: "edit move task_struct.pid" => "please report this";
-    fault_22_wrong_offsets_of_the_registers: "edit move pt_regs" => "a sleep in its self-check";
+    fault_22_wrong_offsets_of_the_registers: "edit move pt_regs" => "please report this";
+    fault_22_a_wrong_offset_of_the_system_call: "edit move pt_regs.orig_ax" => "a sleep in its self-check";
     fault_22_wrong_offsets_of_a_sockets_peer: "edit move sock_common" => "a socket in its self-check";
 }

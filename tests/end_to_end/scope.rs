@@ -228,7 +228,8 @@ fn too_many_threads_are_counted_and_a_fork_storm_leaves_nothing_behind() {
     agent.wait_for("whyidle_agent_traced_threads", |count| count == 1.0);
     drop(job);
     agent.wait_for("whyidle_agent_bpf_map_entries", |entries| entries == 0.0);
-    agent.stop();
+    let log = agent.stop();
+    assert!(!log.contains("without shortcuts"), "{log}");
     bench.share();
     let lost =
         bench.row("SELECT sum(count) AS threads FROM events WHERE kind = 'threads_untraced'");

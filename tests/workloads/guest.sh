@@ -32,10 +32,11 @@ batch() {
 # Starts the daemon after the words given, and waits until it records.
 start_agent() {
     echo "$mode at $(cat /proc/uptime)"
-    "$@" whyidle-agent --out "/out/$mode" --nvml-lib /driver/libnvidia-ml.so.1 --listen 127.0.0.1:7004 &
+    "$@" whyidle-agent --out "/out/$mode" --nvml-lib /driver/libnvidia-ml.so.1 --listen 127.0.0.1:7004 \
+        2> "/out/$mode.log" &
     agent=$!
     until wget -q -O - http://127.0.0.1:7004/healthz 2> /dev/null; do
-        kill -0 $agent || return
+        kill -0 $agent || { cat "/out/$mode.log" >&2; return 1; }
         sleep 1
     done
 }
@@ -43,6 +44,7 @@ start_agent() {
 stop_agent() {
     kill $agent
     wait $agent
+    cat "/out/$mode.log" >&2
 }
 
 if [ $# -gt 0 ]; then

@@ -1,9 +1,10 @@
 //! Short intervals are summed per window; one that crosses a window goes out as a span.
 
-use whyidle_agent_ebpf::{Activity, ONE_INTERVAL, Span, State, Sum, SumKey, Thread, WINDOW_NS};
+use whyidle_agent_ebpf::{ONE_INTERVAL, Span, State, Thread, WINDOW_NS};
 
-use crate::maps::{SUMS, send, setting};
+use crate::maps::{send, setting};
 use crate::probes;
+use crate::sums::add;
 
 #[inline(always)]
 pub fn window_of(ns: u64) -> u64 {
@@ -17,7 +18,7 @@ fn is_in(window: u64, ns: u64) -> bool {
 }
 
 /// Accounts for the thread's activity up to `end_ns`, and begins the next interval there.
-#[inline(never)]
+#[inline(always)]
 pub fn close_interval(thread: &mut Thread, end_ns: u64) {
     let start_ns = thread.since_ns;
     if end_ns <= start_ns {
@@ -57,19 +58,4 @@ pub fn confirm_running(thread: &mut Thread) {
 pub fn send_span(thread: &mut Thread, end_ns: u64) {
     let start_ns = core::mem::replace(&mut thread.since_ns, end_ns);
     send(&Span { thread: thread.id, start_ns, end_ns, activity: thread.activity });
-}
-
-/// Adds to a sum. False if the table is full.
-#[inline(always)]
-pub fn add(thread: u64, window: u64, activity: &Activity, amount: u64) -> bool {
-    let key = SumKey { thread, window, activity: *activity };
-    let digest = key.digest();
-    match SUMS.get_ptr_mut(digest) {
-        Some(sum) => {
-            // SAFETY: the entry outlasts this run, and a thread changes state on one CPU at a time.
-            unsafe { (*sum).amount += amount };
-            true
-        }
-        None => SUMS.insert(digest, Sum { key, amount }, 0).is_ok(),
-    }
 }

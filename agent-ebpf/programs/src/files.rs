@@ -25,7 +25,7 @@ const NVIDIA_MAJOR: u32 = 195;
 const MINOR_BITS: u32 = 20;
 
 /// The `struct file` behind a descriptor, or 0.
-#[inline(never)]
+#[inline(always)]
 pub fn file_of(task: Task, descriptor: u32) -> u64 {
     let Some(files) = follow(task.0, at!(task_files)) else { return 0 };
     let Some(table) = follow(files, at!(files_table)) else { return 0 };

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::{
     bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
     bpf_probe_read_user, bpf_task_pt_regs,
 };
-use whyidle_agent_ebpf::{ABSENT, Call, Detail, MAX_SYSTEM_CALLS};
+use whyidle_agent_ebpf::{ABSENT, CAST_PLACEHOLDER, Call, Detail, MAX_SYSTEM_CALLS};
 
 use crate::maps::{at, setting};
 
@@ -22,8 +22,16 @@ pub fn current_tid() -> u32 {
     bpf_get_current_pid_tgid() as u32
 }
 
+/// A direct load where the kernel can cast any address, and else a helper's call.
 #[inline(always)]
-pub fn read<T: Default>(object: u64, offset: u32) -> T {
+pub fn read<T: Copy + Default>(object: u64, offset: u32) -> T {
+    let word_type = setting!(word_type);
+    if size_of::<T>() <= size_of::<u64>() && word_type != 0 {
+        // SAFETY: the agent makes this a call of `bpf_rdonly_cast`, which the verifier then removes.
+        let cast: extern "C" fn(u64, u64) -> u64 =
+            unsafe { core::mem::transmute(CAST_PLACEHOLDER as usize) };
+        return load(cast(object + u64::from(offset), word_type.into()), 0);
+    }
     // SAFETY: the helper survives a bad address, and every `T` used here is plain numbers.
     unsafe { bpf_probe_read_kernel((object + u64::from(offset)) as *const T) }.unwrap_or_default()
 }
@@ -34,7 +42,7 @@ pub fn read_user<T>(address: u64) -> Option<T> {
     unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }
 
-/// A direct load, far cheaper than [`read`], from an object whose type the verifier knows: a task, its
+/// A direct load on every kernel, from an object whose type the verifier knows: a task, its
 /// registers, or what was loaded from such an object. Behind a pointer to a pointer, it knows none.
 #[inline(always)]
 pub fn load<T: Copy>(object: u64, offset: u32) -> T {

@@ -2,6 +2,10 @@
 //!
 //! No program hooks system calls or interrupts. For a thread that is not traced, each costs one
 //! read of a filter and nothing more.
+//!
+//! On the path of a context switch, calls cost more than anything else: with the kernel's defences
+//! against speculation each return is mispredicted, and a helper makes about three. So that path is
+//! inlined, loads directly, and keeps to arrays where it can.
 
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
@@ -20,6 +24,7 @@ mod ring;
 mod sampler;
 mod scheduler;
 mod sockets;
+mod sums;
 mod threads;
 mod waker;
 

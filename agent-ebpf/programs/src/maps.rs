@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use whyidle_agent_ebpf::{EVENT_RING_BYTES, Landmarks, MAX_SUMS, MAX_THREADS, Settings, Sum, loss};
+use whyidle_agent_ebpf::{EVENT_RING_BYTES, Landmarks, MAX_THREADS, Settings, loss};
 
 /// A spin in `libcuda` mostly runs in libc or the vDSO, a few frames further down.
 pub const STACK_WORDS: usize = 48;
@@ -15,10 +15,6 @@ pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
 
 #[map]
 pub static LANDMARKS: HashMap<u64, Landmarks> = HashMap::with_max_entries(MAX_THREADS / 4, 0);
-
-/// By [`SumKey::digest`](whyidle_agent_ebpf::SumKey::digest).
-#[map]
-pub static SUMS: HashMap<u64, Sum> = HashMap::with_max_entries(MAX_SUMS, 0);
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(EVENT_RING_BYTES, 0);

@@ -6,7 +6,7 @@ use aya_ebpf::macros::{btf_tracepoint, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, PerfEventContext};
 use whyidle_agent_ebpf::{Activity, Call, Cuda, Detail, ONE_INTERVAL, State, loss};
 
-use crate::account::{add, confirm_running, window_of};
+use crate::account::{confirm_running, window_of};
 use crate::classify::{describe_path_walk, in_file_fault};
 use crate::cuda;
 use crate::files::{describe, file_of, is_in_memory};
@@ -14,6 +14,7 @@ use crate::kernel::{
     Registers, Task, call_class, call_detail, current_tid, now_ns, read, read_user,
 };
 use crate::maps::{at, count_loss};
+use crate::sums::add;
 use crate::threads::traced;
 
 #[perf_event]

@@ -5,7 +5,7 @@ use whyidle_agent_ebpf::{Activity, Call, EndedBy, State, Thread};
 use crate::account::{close_interval, send_span};
 use crate::event_loop;
 use crate::files::{describe, file_of};
-use crate::kernel::{SERVING_SOFTIRQ, Task, call_class, current_tid, read};
+use crate::kernel::{SERVING_SOFTIRQ, Task, call_class, read};
 use crate::maps::{at, setting};
 use crate::threads::traced;
 
@@ -24,7 +24,7 @@ pub fn end_wait(task: Task, thread: &mut Thread, now_ns: u64) {
         EndedBy::SIGNAL
     } else if context & setting!(hardirq_mask) != 0 {
         EndedBy::INTERRUPT
-    } else if let Some(found) = traced(current_tid()).filter(|_| !in_softirq || is_sending(current))
+    } else if let Some(found) = traced(current.tid()).filter(|_| !in_softirq || is_sending(current))
     {
         found.event_loop.has_woken |= u32::from(thread.activity.state != State::GIL);
         waker = Some(found);

@@ -4,6 +4,7 @@ use btf_rs::{Btf, BtfType, Struct, Type};
 use whyidle_agent_ebpf::{ABSENT, Field, Layout};
 
 use super::Error;
+use super::tailor::{Cast, Shortcuts};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 const POINTER_BYTES: u32 = 8;
@@ -75,9 +76,18 @@ impl KernelTypes {
         if has_moved { 0x7f00_0000 } else { 0x00ff_0000 }
     }
 
-    /// Before Linux 6.1 and its allocator for BPF, a program inside the scheduler cannot safely allocate.
-    pub fn can_allocate_anywhere(&self) -> bool {
-        self.named("bpf_mem_alloc").next().is_some()
+    pub fn shortcuts(&self) -> Shortcuts {
+        let id = |name, fits: fn(&Type) -> bool| {
+            let mut ids = self.0.resolve_ids_by_name(name).ok()?.into_iter();
+            ids.find(|id| self.0.resolve_type_by_id(*id).is_ok_and(|found| fits(&found)))
+        };
+        let function = id("bpf_rdonly_cast", |found| matches!(found, Type::Func(_)));
+        let word_type = id("timespec64", |found| matches!(found, Type::Struct(_)));
+        Shortcuts {
+            // Before Linux 6.1 and this allocator, a program inside the scheduler cannot safely allocate.
+            is_sparse: self.named("bpf_mem_alloc").next().is_some(),
+            cast: function.zip(word_type).map(|(function, word_type)| Cast { function, word_type }),
+        }
     }
 
     /// One whose arguments are not those that its program reads counts as missing.

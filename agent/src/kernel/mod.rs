@@ -12,13 +12,14 @@ mod mounts;
 mod probes;
 mod rows;
 mod self_check;
-mod sparse;
+mod sums;
+mod tailor;
 mod tracer;
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
-use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, SumKey, Thread};
+use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, Sum, SumKey, Thread};
 use whyidle_pipeline::Evidence;
 use whyidle_pipeline::tables::Event;
 
@@ -200,7 +201,7 @@ impl KernelSource {
         let last_window = self.clock.window_of(flush.to_ns - 1);
         let sums = self.tracer.take_sums(last_window);
         let sum_count = sums.len();
-        for (key, amount) in sums {
+        for Sum { key, amount } in sums {
             *self.sums.entry(key).or_default() += amount;
         }
         let mut rows = Rows::new(flush, census, &self.found, &mut self.mounts);

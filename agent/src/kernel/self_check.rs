@@ -40,7 +40,7 @@ pub fn run(tracer: &mut Tracer) -> Result<(), Error> {
         let mut activities: Vec<_> = tracer
             .take_sums(u64::MAX)
             .into_iter()
-            .map(|(key, _)| (key.thread, key.activity))
+            .map(|sum| (sum.key.thread, sum.key.activity))
             .collect();
         let (mut lives, mut traffic) = (Vec::new(), Vec::new());
         for message in tracer.take_messages() {

@@ -9,12 +9,12 @@ use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf}
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, Iter, PerfEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
-use whyidle_agent_ebpf::{
-    Landmarks, Life, MAX_WANTED, Settings, Span, Sum, SumKey, Thread, Traffic, loss,
-};
+use whyidle_agent_ebpf::{Landmarks, Life, MAX_WANTED, Settings, Span, Sum, Thread, Traffic, loss};
 
 use super::btf::{self, KernelTypes};
-use super::{Error, batch, calls, sparse};
+use super::sums::Sums;
+use super::tailor::{self, Shortcuts};
+use super::{Error, batch, calls};
 use crate::privilege;
 
 /// Not a divisor of any common timer rate, so that it does not lock onto periodic work.
@@ -64,7 +64,7 @@ pub enum Message {
 pub struct Tracer {
     events: RingBuf<MapData>,
     threads: HashMap<MapData, u32, Plain<Thread>>,
-    sums: HashMap<MapData, u64, Plain<Sum>>,
+    sums: Sums,
     landmarks: HashMap<MapData, u64, Plain<Landmarks>>,
     spawner: Array<MapData, u32>,
     wanted: HashMap<MapData, u32, u32>,
@@ -90,6 +90,8 @@ impl Tracer {
             run_queue_to_preempt_count: types.run_queue_to_preempt_count(&layout)?,
             uvm_major: uvm_major().unwrap_or(0),
             hardirq_mask: types.hardirq_mask(),
+            word_type: 0,
+            takes_seats: 0,
             layout,
             calls: calls::classes(),
             details: calls::details(),
@@ -97,17 +99,25 @@ impl Tracer {
         let faults = FAULT_TRACEPOINTS.into_iter().find(|name| types.has_tracepoint(name));
         let optional = OPTIONAL_TRACEPOINTS.into_iter().filter(|name| types.has_tracepoint(name));
         let tracepoints: Vec<_> = TRACEPOINTS.into_iter().chain(faults).chain(optional).collect();
-        let is_sparse = types.can_allocate_anywhere();
+        let shortcuts = types.shortcuts();
         drop(types);
-        Self::attach(&raw, &settings, &tracepoints, is_sparse).map_err(explain)
+        let attach = |shortcuts| Self::attach(&raw, settings, &tracepoints, shortcuts);
+        // A vendor's kernel may have a shortcut's name and not all that it needs.
+        attach(shortcuts).or_else(|refusal| {
+            let tracer = attach(Shortcuts::default()).map_err(explain)?;
+            tracing::warn!("tracing without shortcuts, at more cost: {}", explain(refusal));
+            Ok(tracer)
+        })
     }
 
     fn attach(
         raw_btf: &[u8],
-        settings: &Settings,
+        mut settings: Settings,
         tracepoints: &[&'static str],
-        is_sparse: bool,
+        shortcuts: Shortcuts,
     ) -> anyhow::Result<Self> {
+        settings.word_type = shortcuts.cast.map_or(0, |cast| cast.word_type);
+        settings.takes_seats = shortcuts.is_sparse.into();
         let btf = Btf::parse(raw_btf, Endianness::default())?;
         let mut loader = EbpfLoader::new();
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
@@ -116,8 +126,8 @@ impl Tracer {
         }
         let mut programs = loader
             .btf(Some(&btf))
-            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
-            .load(bytemuck::cast_slice(&sparse::object(is_sparse)?))?;
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .load(bytemuck::cast_slice(&tailor::object(shortcuts)?))?;
         for &name in tracepoints {
             let program: &mut BtfTracePoint =
                 programs.program_mut(name).context(name)?.try_into()?;
@@ -134,10 +144,14 @@ impl Tracer {
             sampler.attach(clock, scope, SamplePolicy::Frequency(SAMPLE_HZ), false)?;
         }
         let mut map = |name| -> anyhow::Result<Map> { programs.take_map(name).context(name) };
+        let (Map::Array(seats), Map::HashMap(overflow)) = (map("SEATED_SUMS")?, map("SUMS")?)
+        else {
+            anyhow::bail!("the maps of sums are of other kinds");
+        };
         Ok(Self {
             events: map("EVENTS")?.try_into()?,
             threads: map("THREADS")?.try_into()?,
-            sums: map("SUMS")?.try_into()?,
+            sums: Sums::new(&seats, overflow)?,
             landmarks: map("LANDMARKS")?.try_into()?,
             spawner: map("SPAWNER")?.try_into()?,
             wanted: map("WANTED")?.try_into()?,
@@ -230,14 +244,8 @@ impl Tracer {
     }
 
     /// Removes and returns the sums of every window up to `last_window`.
-    pub fn take_sums(&mut self, last_window: u64) -> Vec<(SumKey, u64)> {
-        let sums = batch::entries::<u64, Sum>(self.sums.map());
-        let (digests, mut closed): (Vec<_>, Vec<_>) = sums
-            .filter(|(_, sum)| sum.key.window <= last_window)
-            .map(|(digest, sum)| (digest, (sum.key, sum.amount)))
-            .unzip();
-        closed.truncate(batch::delete(self.sums.map(), &digests));
-        closed
+    pub fn take_sums(&mut self, last_window: u64) -> Vec<Sum> {
+        self.sums.take(last_window)
     }
 
     /// The live threads.

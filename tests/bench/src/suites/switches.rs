@@ -83,6 +83,7 @@ fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
     let by_count = Figure::of_pairs(&whyidle, &offcputime, |we, peer| we.bpf / peer.bpf);
     let untraced = |arm| Figure::of(arm, |it: &Times| it.untraced_bpf);
     let slowed = Figure::of_pairs(&whyidle, &off, |on, off| on.untraced_cpu - off.untraced_cpu);
+    let own = Figure::of_pairs(&whyidle, &empty, |we, empty| we.untraced_bpf - empty.untraced_bpf);
     rows.extend([
         row("whyidle over offcputime, by added time", by_time).at_most(0.25),
         row("whyidle over offcputime, by BPF run time", by_count).at_most(0.25),
@@ -91,6 +92,7 @@ fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
         row("untraced, BPF run time of offcputime, ns", untraced(&offcputime)),
         row("untraced, BPF run time of runqlat, ns", untraced(&runqlat)),
         row("untraced, BPF run time of whyidle, ns", untraced(&whyidle)).at_most(100.0),
+        row("untraced, BPF run time of whyidle less that of the empty programs, ns", own),
     ]);
     Ok(rows)
 }
