@@ -15,8 +15,9 @@ type Words = [AtomicU64; size_of::<Seat>() / size_of::<u64>()];
 type Seats = [Words; SEATS];
 
 pub struct Sums {
-    /// The mapping keeps its map alive.
     seats: NonNull<Seats>,
+    /// The CUDA probes, which load later, name the map by this descriptor.
+    _seats_map: MapData,
     overflow: MapData,
 }
 
@@ -26,7 +27,7 @@ unsafe impl Send for Sums {}
 unsafe impl Sync for Sums {}
 
 impl Sums {
-    pub fn new(seats: &MapData, overflow: MapData) -> Result<Self> {
+    pub fn new(seats: MapData, overflow: MapData) -> Result<Self> {
         let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, seats.fd().as_fd().as_raw_fd());
         // SAFETY: a new mapping overlaps nothing, and the kernel refuses one that is larger than the map.
         let start = unsafe {
@@ -35,6 +36,7 @@ impl Sums {
         ensure!(start != libc::MAP_FAILED, io::Error::last_os_error());
         Ok(Self {
             seats: NonNull::new(start.cast()).ok_or_else(io::Error::last_os_error)?,
+            _seats_map: seats,
             overflow,
         })
     }

@@ -151,7 +151,7 @@ impl Tracer {
         Ok(Self {
             events: map("EVENTS")?.try_into()?,
             threads: map("THREADS")?.try_into()?,
-            sums: Sums::new(&seats, overflow)?,
+            sums: Sums::new(seats, overflow)?,
             landmarks: map("LANDMARKS")?.try_into()?,
             spawner: map("SPAWNER")?.try_into()?,
             wanted: map("WANTED")?.try_into()?,
