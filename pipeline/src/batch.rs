@@ -12,7 +12,7 @@ use crate::{Origin, Row, Timestamp};
 #[derive(Debug)]
 pub struct Evidence {
     pub(crate) recording_id: String,
-    origin: Origin,
+    pub(crate) origin: Origin,
     covered: Option<(Timestamp, Timestamp)>,
     pub(crate) batches: Vec<(Partition, RecordBatch)>,
 }

@@ -1,9 +1,13 @@
 //! Stores evidence with no spool between, for a writer that can make the same rows again.
 
+use arrow_array::ArrayRef;
+
+use crate::encode::Object;
 use crate::layout::{Partition, unescape};
+use crate::schema::batch_of_columns;
 use crate::store::Store;
 use crate::tables::Recording;
-use crate::{Data, Error, Evidence, Origin, Row, Timestamp, encode};
+use crate::{Data, Error, Evidence, Origin, Row, Table, Timestamp, encode};
 
 const OBJECTS_AT_ONCE: usize = 16;
 
@@ -22,7 +26,27 @@ impl DirectWriter {
     /// Stores one object called `name` for each table and day. A name stands for its rows: never
     /// give it others.
     pub fn put(&self, name: &str, evidence: Evidence) -> Result<(), Error> {
-        let mut objects = encode::named(name, evidence.batches)?.into_iter().peekable();
+        self.put_objects(encode::named(name, evidence.batches)?)
+    }
+
+    /// Stores one object of `recording` with no sorting and no copying. The rows must be of the day of `ts`,
+    /// and in the table's order. Text may come as a dictionary, and a column that is left out is NULL.
+    pub fn put_columns(
+        &self,
+        name: &str,
+        recording: &Evidence,
+        table: &'static Table,
+        ts: Timestamp,
+        columns: &[(&str, ArrayRef)],
+    ) -> Result<(), Error> {
+        let partition = Partition { table, date: ts.date(), origin: recording.origin.clone() };
+        let key = format!("{}/{name}.parquet", partition.folder());
+        let batch = batch_of_columns(table, &recording.recording_id, columns)?;
+        self.put_objects(vec![Object { partition, key, bytes: encode::to_parquet(&[batch])? }])
+    }
+
+    fn put_objects(&self, objects: Vec<Object>) -> Result<(), Error> {
+        let mut objects = objects.into_iter().peekable();
         while objects.peek().is_some() {
             let stored = self.store.put_all(objects.by_ref().take(OBJECTS_AT_ONCE).collect());
             stored.map_err(|error| match error {

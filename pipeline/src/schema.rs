@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BooleanArray, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
-    TimestampMicrosecondArray,
+    ArrayRef, BooleanArray, DictionaryArray, Float64Array, Int32Array, Int64Array, RecordBatch,
+    StringArray, TimestampMicrosecondArray, new_null_array,
 };
 use arrow_schema::{ArrowError, Field, Schema};
 
@@ -58,6 +58,24 @@ pub(crate) fn to_batch<R: Row>(recording_id: &str, rows: &[R]) -> Result<RecordB
     RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)
 }
 
+/// As [`to_batch`], from columns by name. Those that are left out are NULL.
+pub(crate) fn batch_of_columns(
+    table: &Table,
+    recording_id: &str,
+    columns: &[(&str, ArrayRef)],
+) -> Result<RecordBatch, ArrowError> {
+    let rows = columns.first().map_or(0, |(_, array)| array.len());
+    let id = Arc::new(StringArray::from_iter_values([recording_id]));
+    let ids: ArrayRef = Arc::new(DictionaryArray::new(Int32Array::from(vec![0; rows]), id));
+    let array = |info: &ColumnInfo| match columns.iter().find(|(name, _)| *name == info.name) {
+        Some((_, array)) => array.clone(),
+        None if info.name == RECORDING_ID.name => ids.clone(),
+        None => nulls(info.sql_type, rows),
+    };
+    let arrays = table.columns.iter().map(|info| (info.name, array(info), info.nullable));
+    RecordBatch::try_from_iter_with_nullable(arrays)
+}
+
 /// A type that a column can have. All are signed, since Spark and Hive have no unsigned types.
 pub(crate) trait Column: Sized + 'static {
     const SQL_TYPE: &'static str;
@@ -67,15 +85,23 @@ pub(crate) trait Column: Sized + 'static {
 }
 
 macro_rules! column {
-    ($($type:ty: $sql:literal, |$values:ident| $array:expr;)*) => {$(
-        impl Column for $type {
+    ($($type:ty: $sql:literal, |$values:ident| $array:expr;)*) => {
+        fn nulls(sql_type: &str, rows: usize) -> ArrayRef {
+            let empty = match sql_type {
+                $($sql => <$type>::array(std::iter::empty()),)*
+                _ => unreachable!("each column has one of these types"),
+            };
+            new_null_array(empty.data_type(), rows)
+        }
+
+        $(impl Column for $type {
             const SQL_TYPE: &'static str = $sql;
 
             fn array<'a>($values: impl Iterator<Item = Option<&'a Self>>) -> ArrayRef {
                 Arc::new($array)
             }
-        }
-    )*};
+        })*
+    };
 }
 
 column! {

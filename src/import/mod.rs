@@ -1,10 +1,12 @@
 //! `whyidle import`: turns what other tools have logged into evidence.
 
+mod errands;
 mod host_names;
 mod input;
 mod logs;
 mod prometheus;
 mod rivals;
+mod series;
 mod store;
 mod summary;
 

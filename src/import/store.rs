@@ -9,7 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use super::errands::Errands;
+use super::series::{self, Sample, Series, State};
 use crate::render::text::hex;
 use anyhow::{Result, ensure};
 use jiff::civil::Date;
@@ -20,7 +23,8 @@ use whyidle_pipeline::{Data, DirectWriter, Evidence, Origin, Row, Timestamp, che
 
 /// Change this when the same input comes to give other objects, which then need other names.
 const EDITION: &str = "whyidle import 1";
-/// Shared between the recordings that are open. A row takes about 500 bytes until it is stored.
+/// Shared between the recordings that are open. A row takes about 500 bytes until it is stored,
+/// unless it is in a series.
 const BUFFERED_ROWS: usize = 250_000;
 const SMALLEST_BUFFER_ROWS: usize = 1_000;
 const LONGEST_YEARS: i64 = 10;
@@ -42,6 +46,13 @@ impl Fingerprint {
         let mut all = self.clone();
         all.add(&origin.cluster).add(&origin.host);
         hex(&all.0.finalize()[..16])
+    }
+}
+
+#[cfg(test)]
+impl PartialEq for Fingerprint {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.clone().finalize() == other.0.clone().finalize()
     }
 }
 
@@ -74,7 +85,9 @@ pub fn recorded_days(data: &Data) -> Vec<(Timestamp, PathBuf)> {
 pub struct Store {
     pub data: Data,
     cluster: String,
-    writer: OnceCell<DirectWriter>,
+    writer: OnceCell<Arc<DirectWriter>>,
+    /// They store the series of all its recordings.
+    errands: RefCell<Errands>,
     /// Each open recording holds a clone, which counts them.
     open: Rc<()>,
     made_up: RefCell<BTreeSet<String>>,
@@ -89,6 +102,7 @@ impl Store {
             data,
             cluster,
             writer: OnceCell::new(),
+            errands: RefCell::default(),
             open: Rc::default(),
             made_up: RefCell::default(),
         })
@@ -112,6 +126,7 @@ impl Store {
             origin,
             extent: None,
             buffers: Vec::new(),
+            series: Vec::new(),
             buffered_rows: 0,
             parts: 0,
             gpus: BTreeMap::new(),
@@ -134,11 +149,11 @@ impl Store {
         Origin { cluster: self.cluster.clone(), host: host.into() }
     }
 
-    fn writer(&self) -> Result<&DirectWriter> {
+    fn writer(&self) -> Result<&Arc<DirectWriter>> {
         if let Some(writer) = self.writer.get() {
             return Ok(writer);
         }
-        let writer = DirectWriter::open(&self.data)?;
+        let writer = Arc::new(DirectWriter::open(&self.data)?);
         Ok(self.writer.get_or_init(|| writer))
     }
 }
@@ -167,6 +182,7 @@ pub struct Recording<'a> {
     extent: Option<Extent>,
     /// One for each table.
     buffers: Vec<Box<dyn Buffer>>,
+    series: Vec<Series>,
     buffered_rows: usize,
     parts: usize,
     gpus: BTreeMap<String, Gpu>,
@@ -200,7 +216,7 @@ impl Recording<'_> {
     pub fn add<R: Row + 'static>(&mut self, mut row: R) -> Result<()> {
         let from = row.ts();
         let to = row.interval().map_or(from, |(_, end)| *end);
-        if !self.extend(from, to)?.is_new {
+        if !self.extend(from, to)? {
             return Ok(());
         }
         let mut buffers = self.buffers.iter_mut().map(|buffer| buffer.as_mut() as &mut dyn Any);
@@ -208,9 +224,39 @@ impl Recording<'_> {
             Some(rows) => rows.push(row),
             None => self.buffers.push(Box::new(vec![row])),
         }
+        self.count_row()
+    }
+
+    /// A GPU's number for [`Self::add_sample`] and [`Self::add_state`].
+    pub fn series(&mut self, uuid: &str) -> usize {
+        self.series.iter().position(|series| series.uuid == uuid).unwrap_or_else(|| {
+            self.series.push(Series::new(uuid));
+            self.series.len() - 1
+        })
+    }
+
+    /// Far quicker than [`Self::add`], which must then get no row of the same table.
+    pub fn add_sample(&mut self, series: usize, sample: Sample) -> Result<()> {
+        if !self.extend(sample.ts, sample.end_ts)? {
+            return Ok(());
+        }
+        self.series[series].samples.push(sample);
+        self.count_row()
+    }
+
+    pub fn add_state(&mut self, series: usize, state: State) -> Result<()> {
+        if !self.extend(state.ts, state.ts)? {
+            return Ok(());
+        }
+        self.series[series].states.push(state);
+        self.count_row()
+    }
+
+    fn count_row(&mut self) -> Result<()> {
         self.buffered_rows += 1;
-        let share = BUFFERED_ROWS / (Rc::strong_count(&self.open) - 1);
-        if self.buffered_rows >= share.max(SMALLEST_BUFFER_ROWS) {
+        let recordings = Rc::strong_count(&self.open) - 1;
+        let has_its_share = (self.buffered_rows + 1) * recordings > BUFFERED_ROWS;
+        if has_its_share && self.buffered_rows >= SMALLEST_BUFFER_ROWS {
             self.flush()?;
         }
         Ok(())
@@ -238,6 +284,7 @@ impl Recording<'_> {
         let Some(Extent { from, to, first_day, is_new }) = self.extent else { return Ok(None) };
         if is_new {
             self.flush()?;
+            self.store.errands.borrow_mut().finish()?;
             let writer = self.store.writer()?;
             let starts = std::iter::successors(Some(from), |ts| Some(ts.next_day_start()));
             // A recording that ends at midnight has no time in the next day.
@@ -261,7 +308,16 @@ impl Recording<'_> {
         Ok(Some(Stored { name, host, source, gpus, from, to, is_new }))
     }
 
-    fn extend(&mut self, from: Timestamp, to: Timestamp) -> Result<Extent> {
+    /// Whether its rows are new to DATA.
+    #[inline]
+    fn extend(&mut self, from: Timestamp, to: Timestamp) -> Result<bool> {
+        match self.extent {
+            Some(old) if old.from <= from && to <= old.to => Ok(old.is_new),
+            _ => self.widen(from, to),
+        }
+    }
+
+    fn widen(&mut self, from: Timestamp, to: Timestamp) -> Result<bool> {
         let extent = match self.extent {
             Some(old) => Extent { from: old.from.min(from), to: old.to.max(to), ..old },
             None => {
@@ -277,13 +333,20 @@ impl Recording<'_> {
             extent.from.to_jiff(),
             extent.to.to_jiff(),
         );
-        Ok(*self.extent.insert(extent))
+        Ok(self.extent.insert(extent).is_new)
     }
 
     fn flush(&mut self) -> Result<()> {
         let mut evidence = self.evidence();
         self.buffers.iter_mut().for_each(|buffer| buffer.empty_into(&mut evidence));
-        self.store.writer()?.put(&format!("{}-{}", self.name(), self.parts), evidence)?;
+        let (name, writer) = (format!("{}-{}", self.name(), self.parts), self.store.writer()?);
+        writer.put(&name, evidence)?;
+        if !self.series.is_empty() {
+            let all = self.series.iter_mut().map(Series::take).collect();
+            let (writer, recording) = (Arc::clone(writer), self.evidence());
+            let errand = move || Ok(series::store(all, &writer, &name, &recording)?);
+            self.store.errands.borrow_mut().start(errand)?;
+        }
         (self.buffered_rows, self.parts) = (0, self.parts + 1);
         Ok(())
     }

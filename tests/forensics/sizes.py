@@ -1,46 +1,21 @@
-"""Measures the time and peak memory of imports at two sizes, and the size of a fleet's report.
+"""Measures imports of Prometheus's answers at two sizes, and the size of a fleet's report.
 
 Usage: python3 tests/forensics/sizes.py target/release/whyidle
 
-All input is made up, from a fixed seed. It needs 2 GB in TMPDIR, and Linux.
+All input is made up, from a fixed seed. It needs 1 GB in TMPDIR, and Linux.
 """
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
-START = 1772409600  # A Monday's midnight.
+from smi_log import START, loads, write_log
+
 DAY = 86400
-HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], power.draw [W]\n"
-
-
-def loads(seed: int) -> Iterator[int]:
-    """Noisy utilization, in spells of work and rest."""
-    dice = random.Random(seed)
-    while True:
-        level = dice.choice([0, 0, 30, 60, 90])
-        for _ in range(dice.randrange(5, 100)):
-            yield level and level + dice.randrange(-10, 11)
-
-
-def write_log(path: Path, seconds: int, step: int, seed: int = 0) -> Path:
-    """Of eight GPUs."""
-    gpus = [loads(seed * 8 + index) for index in range(8)]
-    with path.open("w") as log:
-        log.write(HEADER)
-        for second in range(START, START + seconds, step):
-            stamp = f"{datetime.fromtimestamp(second, UTC):%Y/%m/%d %H:%M:%S}.000"
-            for index, busy in enumerate(map(next, gpus)):
-                readings = f"{busy} %, {busy * 700} MiB, {60 + busy * 3}.25 W"
-                log.write(f"{stamp}, {index}, NVIDIA A100-SXM4-80GB, {readings}\n")
-    return path
 
 
 def write_answers(path: Path, gpus: int) -> Path:
@@ -91,7 +66,6 @@ def compare(whyidle: str, files: list[Path]) -> None:
 
 
 def main(whyidle: str, folder: Path) -> None:
-    compare(whyidle, [write_log(folder / f"{n}-hours.csv", n * 3600, 1) for n in (47, 470)])
     compare(whyidle, [write_answers(folder / f"{n}-gpus.json", n) for n in (16, 160)])
 
     logs, fleet, page = folder / "logs", folder / "fleet", folder / "week.html"

@@ -1,7 +1,5 @@
 //! Takes rows in the order of the file: drops stray ones, finds each one's GPU, and keeps them.
 
-use std::io::Write;
-
 use anyhow::Result;
 
 use super::days::Days;
@@ -35,6 +33,7 @@ pub struct Collector {
     pub notes: Notes,
     pub sorter: Sorter,
     /// Of the readings and not of the bytes, so that a log is the same one after gzip or dos2unix.
+    /// Once it is finished.
     pub fingerprint: Fingerprint,
     pub rows: u64,
     /// Once it is finished. Readings outside it are strays.
@@ -82,6 +81,7 @@ impl Collector {
     pub fn finish(&mut self) -> Result<()> {
         self.held.take().map(|row| self.order(row)).transpose()?;
         (0..self.lanes.len()).try_for_each(|host| self.release(host))?;
+        self.fingerprint = self.sorter.fingerprint()?;
         if let Some((extent_us, rows)) = self.days.extent(&mut self.notes) {
             (self.extent_us, self.rows) = (Some(extent_us), rows);
         }
@@ -170,7 +170,6 @@ impl Collector {
         self.rows += 1;
         self.noisy_rows += u64::from(is_noisy);
         self.days.add(us, line);
-        self.fingerprint.write_all(&reading.to_bytes())?;
         self.sorter.push(reading)
     }
 }

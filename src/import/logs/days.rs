@@ -24,7 +24,11 @@ pub struct Days(BTreeMap<i64, Day>);
 impl Days {
     pub fn add(&mut self, us: i64, line: u64) {
         let new = Day { first_us: us, last_us: us, rows: 0, line };
-        let day = self.0.entry(us.div_euclid(DAY_US)).or_insert(new);
+        let number = us.div_euclid(DAY_US);
+        let day = match self.0.last_entry() {
+            Some(last) if *last.key() == number => last.into_mut(),
+            _ => self.0.entry(number).or_insert(new),
+        };
         (day.first_us, day.last_us) = (day.first_us.min(us), day.last_us.max(us));
         day.rows += 1;
     }

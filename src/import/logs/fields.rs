@@ -32,6 +32,7 @@ impl Field {
     pub const COUNT: usize = Self::Gpu as usize + 1;
 
     /// What a number in `unit` is multiplied by: memory is kept in MiB, power in mW and time in µs.
+    #[inline]
     pub fn scale(self, unit: &[u8]) -> Option<f64> {
         let units: &[(&str, f64)] = match self {
             Self::Busy | Self::MemoryBusy => &[("", 1.0), ("%", 1.0), ("ratio", 100.0)],
@@ -179,25 +180,29 @@ fn split_words(name: &str) -> Vec<String> {
 }
 
 /// The number that a cell begins with, and its unit. The decimal mark is a point or a comma.
+#[inline]
 pub fn number(cell: &[u8]) -> Option<(f64, &[u8])> {
-    let (mut digits, mut divisor, mut mark, mut length) = (0.0, 1.0, None, 0);
-    cell.first().filter(|byte| byte.is_ascii_digit())?;
-    for &byte in cell {
-        match byte {
-            b'0'..=b'9' => {
-                digits = digits * 10.0 + f64::from(byte - b'0');
-                divisor *= if mark.is_some() { 10.0 } else { 1.0 };
-            }
-            b'.' | b',' if mark.is_none() => mark = Some(byte),
-            _ => break,
-        }
-        length += 1;
+    let (whole, mut rest) = digits(0.0, cell);
+    let mut number = (rest.len() < cell.len()).then_some(whole)?;
+    if let [b'.' | b',', fraction @ ..] = rest {
+        let all;
+        (all, rest) = digits(whole, fraction);
+        number = all / (rest.len()..fraction.len()).fold(1.0, |divisor, _| divisor * 10.0);
     }
-    let unit = &cell[length..];
-    Some((digits / divisor, unit.strip_prefix("\u{a0}".as_bytes()).unwrap_or(unit).trim_ascii()))
+    Some((number, rest.strip_prefix("\u{a0}".as_bytes()).unwrap_or(rest).trim_ascii()))
+}
+
+/// `number` with the digits that `text` begins with appended, and the rest of that.
+#[inline]
+fn digits(mut number: f64, mut text: &[u8]) -> (f64, &[u8]) {
+    while let [digit @ b'0'..=b'9', rest @ ..] = text {
+        (number, text) = (number * 10.0 + f64::from(digit - b'0'), rest);
+    }
+    (number, text)
 }
 
 /// A cell's number, in the unit in which `field` is kept.
+#[inline]
 pub fn value(cell: &[u8], field: Field, scale: f64) -> Option<f64> {
     if field == Field::ClockReasons {
         let digits = str::from_utf8(cell.strip_prefix(b"0x")?).ok()?;
@@ -212,11 +217,7 @@ pub fn value(cell: &[u8], field: Field, scale: f64) -> Option<f64> {
     Some(number * if is_grouped { 1000.0 } else { scale })
 }
 
-/// Why a sample has no utilization. A reading holds `-1` less the index.
-pub const ABSENCES: [&str; 2] =
-    ["the log gives no utilization (N/A)", "the log gives an error in place of utilization"];
-
-/// The code for a cell that says that it has no value.
+/// The code for a cell that says that it has no value, as [`crate::import::series::Sample`] holds it.
 pub fn absence(cell: &[u8]) -> Option<i32> {
     const UNKNOWN: [&str; 9] =
         ["", "-", "n/a", "na", "#n/a", "nan", "null", "none", "not supported"];

@@ -50,6 +50,9 @@ pub struct Gpus {
     hosts: HashMap<Option<String>, usize>,
     by_cells: HashMap<Vec<u8>, u32>,
     key: Vec<u8>,
+    /// Each card's key, and the card of the row that last followed one of its own.
+    successions: Vec<(Vec<u8>, u32)>,
+    last_card: u32,
 }
 
 impl Gpus {
@@ -63,9 +66,16 @@ impl Gpus {
         self.key.extend(group.index.map(|index| index as u8));
         for field in NAMING {
             self.key.push(b'\n');
-            self.key.extend_from_slice(cell(field).unwrap_or_default());
+            if let Some(cell) = cell(field) {
+                self.key.extend_from_slice(cell);
+            }
         }
-        if let Some(&known) = self.by_cells.get(&self.key) {
+        // Rows come in rounds, so a guess mostly saves the hashing.
+        let guess = self.successions.get(self.last_card as usize).map(|(_, next)| *next);
+        let guess = guess.filter(|guess| self.successions[*guess as usize].0 == self.key);
+        if let Some(known) = guess.or_else(|| self.by_cells.get(&self.key).copied()) {
+            self.successions[self.last_card as usize].1 = known;
+            self.last_card = known;
             return Ok((known, self.cards[known as usize].0.is_named()));
         }
         ensure!(
@@ -97,6 +107,7 @@ impl Gpus {
         let (card, number) = (Card { host: text(Field::Host), about }, self.cards.len() as u32);
         let is_named = card.is_named();
         self.by_cells.insert(self.key.clone(), number);
+        self.successions.push((self.key.clone(), number));
         let hosts = self.hosts.len();
         self.hosts_of_cards.push(*self.hosts.entry(card.host.clone()).or_insert(hosts));
         self.cards.push((card, Vec::new()));

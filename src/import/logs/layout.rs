@@ -163,7 +163,11 @@ fn settled(header: &Header, rows: &Rows, width: usize) -> Vec<Option<Meaning>> {
 }
 
 /// `3`, `GPU 3` or `cuda:3`.
+#[inline]
 pub fn index(cell: &[u8]) -> Option<i32> {
+    if let [digit @ b'0'..=b'9'] = cell {
+        return Some((digit - b'0').into());
+    }
     let prefix = [&b"gpu"[..], b"cuda", b""].into_iter().find(|prefix| {
         cell.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
     })?;

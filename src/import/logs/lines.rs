@@ -39,7 +39,15 @@ impl<R: Read> Lines<R> {
         Self { source, buffer, start: 0, is_drained: false, nuls: 0, line_feeds: 0, returns: 0 }
     }
 
+    #[inline]
     pub fn ahead(&mut self) -> io::Result<&[u8]> {
+        if self.buffer.len() - self.start < LOOKAHEAD_BYTES {
+            self.refill()?;
+        }
+        Ok(&self.buffer[self.start..])
+    }
+
+    fn refill(&mut self) -> io::Result<()> {
         while self.buffer.len() - self.start < LOOKAHEAD_BYTES && !self.is_drained {
             self.buffer.drain(..self.start);
             self.start = 0;
@@ -48,7 +56,7 @@ impl<R: Read> Lines<R> {
             self.is_drained = more.read_to_end(&mut self.buffer)? == 0;
             self.drop_nuls(old);
         }
-        Ok(&self.buffer[self.start..])
+        Ok(())
     }
 
     /// A log is ASCII, so this reads UTF-16 too, even where PowerShell has appended it to another
@@ -72,23 +80,25 @@ impl<R: Read> Lines<R> {
 
     /// The next line that is not blank.
     pub fn next(&mut self) -> io::Result<Option<Line<'_>>> {
-        let (range, number, is_ended) = loop {
+        let (range, is_plain, number, is_ended) = loop {
             let rest = self.ahead()?;
             if rest.is_empty() {
                 return Ok(None);
             }
             let length = memchr3(b'\n', b'\r', 0, rest).unwrap_or(rest.len());
-            let (end, is_blank) = (rest.get(length).copied(), trim(&rest[..length]).1.is_empty());
+            let (end, is_plain) = (rest.get(length).copied(), is_plain(&rest[..length]));
+            let is_blank = !is_plain && trim(&rest[..length]).1.is_empty();
             let number = 1 + if self.line_feeds > 0 { self.line_feeds } else { self.returns };
             let range = self.start..self.start + length;
             self.start = range.end + usize::from(end.is_some());
             self.line_feeds += u64::from(end == Some(b'\n'));
             self.returns += u64::from(end == Some(b'\r'));
             if !is_blank {
-                break (range, number, end.is_some_and(|end| end != 0));
+                break (range, is_plain, number, end.is_some_and(|end| end != 0));
             }
         };
-        let ((label, text), ahead) = (trim(&self.buffer[range]), &self.buffer[self.start..]);
+        let (line, ahead) = (&self.buffer[range], &self.buffer[self.start..]);
+        let (label, text) = if is_plain { (None, line) } else { trim(line) };
         Ok(Some(Line { text, label, number, is_ended, ahead }))
     }
 }
@@ -97,6 +107,11 @@ impl<R: Read> Lines<R> {
 pub fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let lines = text.split(|byte| matches!(byte, b'\n' | b'\r' | 0));
     lines.map(|line| trim(line).1).filter(|line| !line.is_empty())
+}
+
+/// A short cut: a line that begins with nvidia-smi's year has nothing to [`trim`], unless a colour ends it.
+fn is_plain(line: &[u8]) -> bool {
+    matches!(line, [b'2', b'0', b'0'..=b'9', b'0'..=b'9', b'/', .., last] if *last != b'm')
 }
 
 /// Takes off a byte-order mark, colours, the label, and the empty cells with which a spreadsheet pads a row.
@@ -124,6 +139,11 @@ impl Cells {
 
     pub fn cut(&mut self, line: &[u8], delimiter: u8) {
         self.0.clear();
+        let time_end = prefixes::time_length(line);
+        if delimiter != b' ' && time_end.is_none() && self.cut_unquoted(line, delimiter) {
+            return;
+        }
+        self.0.clear();
         let mut start = 0;
         let mut cell_to = |end: usize| {
             if delimiter != b' ' || end > start {
@@ -134,7 +154,7 @@ impl Cells {
         // A spreadsheet that expects another delimiter quotes the whole line.
         let quotes = memchr(b'"', line).map_or(0, |_| memchr_iter(b'"', line).count());
         let has_quotes = quotes > 2 || quotes > 0 && !matches!(line, [b'"', .., b'"']);
-        let (mut is_quoted, time_end) = (false, prefixes::time_length(line));
+        let mut is_quoted = false;
         for (at, &byte) in line.iter().enumerate() {
             if (byte == delimiter || byte == b'\t' && delimiter == b' ') && !is_quoted
                 || time_end == Some(at)
@@ -145,6 +165,25 @@ impl Cells {
             }
         }
         cell_to(line.len());
+    }
+
+    /// A short cut, eight bytes at a time. False if the line has a quote.
+    fn cut_unquoted(&mut self, line: &[u8], delimiter: u8) -> bool {
+        let (words, rest) = line.as_chunks::<8>();
+        let last = rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
+        let (mut start, mut quotes) = (0, 0);
+        for at in 0..=words.len() {
+            let word = words.get(at).map_or(last, |word| u64::from_le_bytes(*word));
+            quotes |= places_of(b'"', word);
+            let mut places = places_of(delimiter, word);
+            while places != 0 {
+                let end = at * 8 + places.trailing_zeros() as usize / 8;
+                self.0.push(start..end);
+                (start, places) = (end + 1, places & (places - 1));
+            }
+        }
+        self.0.push(start..line.len());
+        quotes == 0
     }
 
     pub fn len(&self) -> usize {
@@ -161,6 +200,7 @@ impl Cells {
         self.len() >= width && (width..self.len()).all(|at| self.get(line, at).is_empty())
     }
 
+    #[inline]
     pub fn get<'a>(&self, line: &'a [u8], at: usize) -> &'a [u8] {
         let mut cell = &line[self.0[at].clone()];
         while let [b' ' | b'\t' | b'"' | b'\'', rest @ ..] = cell {
@@ -171,6 +211,13 @@ impl Cells {
         }
         cell
     }
+}
+
+/// The top bit of each byte of `word` that is `byte`.
+fn places_of(byte: u8, word: u64) -> u64 {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    let difference = word ^ u64::from_ne_bytes([byte; 8]);
+    !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS)
 }
 
 #[cfg(test)]
@@ -194,5 +241,13 @@ mod tests {
         assert_eq!(Cells::of(br#""a, b", "c""#, b','), [&b"a, b"[..], b"c"]);
         assert_eq!(Cells::of(br#""a, b""#, b','), [b"a", b"b"]);
         assert_eq!(Cells::of(b"  0 \t 7 ", b' '), [b"0", b"7"]);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_line_without_quotes_is_cut_at_each_delimiter(line in "[-+,a¬\\x00]{0,40}") {
+            let wanted = Vec::from_iter(line.split(',').map(str::as_bytes));
+            assert_eq!(Cells::of(line.as_bytes(), b','), wanted);
+        }
     }
 }

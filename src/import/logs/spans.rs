@@ -7,12 +7,13 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use whyidle_pipeline::Timestamp;
-use whyidle_pipeline::tables::{Gap, GpuSample, GpuState};
+use whyidle_pipeline::tables::Gap;
 
-use super::fields::{ABSENCES, Field};
+use super::fields::Field;
 use super::notes::Notes;
 use super::sorter::Reading;
 use super::stamp::SECOND_US;
+use crate::import::series::{Sample, State};
 use crate::import::store::Recording;
 
 /// The rows of one round are taken to be of one moment.
@@ -56,13 +57,13 @@ struct Point {
 
 #[derive(Default)]
 struct Track {
-    uuid: String,
+    series: usize,
     /// Those whose ends are still open.
     points: VecDeque<Point>,
     past_steps: VecDeque<i64>,
     /// Whether the point before the first of `points` held up to it.
     is_joined: bool,
-    sample: Option<GpuSample>,
+    sample: Option<Sample>,
     state_second: Option<i64>,
 }
 
@@ -83,7 +84,7 @@ impl<'a> Spans<'a> {
 
     /// Returns the GPU's number for [`Self::push`].
     pub fn track(&mut self, uuid: &str) -> usize {
-        self.tracks.push(Track { uuid: uuid.into(), ..Track::default() });
+        self.tracks.push(Track { series: self.recording.series(uuid), ..Track::default() });
         self.tracks.len() - 1
     }
 
@@ -132,7 +133,8 @@ impl<'a> Spans<'a> {
             while !self.tracks[gpu].points.is_empty() {
                 self.settle(gpu, notes)?;
             }
-            self.tracks[gpu].sample.take().map(|sample| self.recording.add(sample)).transpose()?;
+            let Track { series, sample, .. } = &mut self.tracks[gpu];
+            sample.take().map(|sample| self.recording.add_sample(*series, sample)).transpose()?;
         }
         Ok(())
     }
@@ -177,29 +179,21 @@ impl<'a> Spans<'a> {
 impl Track {
     fn add_sample(&mut self, point: &Point, end_us: i64, recording: &mut Recording) -> Result<()> {
         let Point { reading, busy_sum, busy_count, .. } = point;
-        let busy_percent = (busy_sum + busy_count / 2).checked_div(*busy_count).map(|it| it as i32);
-        let memory_busy_percent = reading.get(Field::MemoryBusy).filter(|percent| *percent <= 100);
-        let code = reading.values[Field::Busy as usize];
-        let missing = busy_percent.is_none().then(|| ABSENCES[(-1 - code) as usize]);
+        let mean = (busy_sum + busy_count / 2).checked_div(*busy_count);
+        let busy_percent = mean.map_or(reading.values[Field::Busy as usize], |mean| mean as i32);
+        let memory_busy_percent =
+            reading.get(Field::MemoryBusy).filter(|percent| *percent <= 100).unwrap_or(-1);
         let (ts, end_ts) = (Timestamp(reading.us), Timestamp(end_us));
         if let Some(last) = &mut self.sample
-            && (last.end_ts, last.busy_percent, last.memory_busy_percent, last.missing.as_deref())
-                == (ts, busy_percent, memory_busy_percent, missing)
+            && (last.end_ts, last.busy_percent, last.memory_busy_percent)
+                == (ts, busy_percent, memory_busy_percent)
             && end_us - last.ts.0 <= JOINED_US
         {
             last.end_ts = end_ts;
             return Ok(());
         }
-        let sample = GpuSample {
-            ts,
-            end_ts,
-            gpu_uuid: self.uuid.clone(),
-            busy_percent,
-            memory_busy_percent,
-            method: "import".into(),
-            missing: missing.map(String::from),
-        };
-        self.sample.replace(sample).map_or(Ok(()), |last| recording.add(last))
+        let sample = Sample { ts, end_ts, busy_percent, memory_busy_percent };
+        self.sample.replace(sample).map_or(Ok(()), |last| recording.add_sample(self.series, last))
     }
 
     /// At most one a second, as the agent has them.
@@ -209,17 +203,17 @@ impl Track {
         if is_empty || std::mem::replace(&mut self.state_second, second) == second {
             return Ok(());
         }
-        recording.add(GpuState {
+        let value = |field| reading.values[field as usize];
+        let state = State {
             ts: Timestamp(reading.us),
-            gpu_uuid: self.uuid.clone(),
-            memory_used_bytes: reading.get(Field::MemoryUsed).map(|mib| i64::from(mib) << 20),
-            power_mw: reading.get(Field::Power),
-            temperature_c: reading.get(Field::Temperature),
-            sm_clock_mhz: reading.get(Field::SmClock),
-            memory_clock_mhz: reading.get(Field::MemoryClock),
-            clock_event_reasons: reading.get(Field::ClockReasons).map(i64::from),
-            ..GpuState::default()
-        })
+            memory_used_mib: value(Field::MemoryUsed),
+            power_mw: value(Field::Power),
+            temperature_c: value(Field::Temperature),
+            sm_clock_mhz: value(Field::SmClock),
+            memory_clock_mhz: value(Field::MemoryClock),
+            clock_event_reasons: value(Field::ClockReasons),
+        };
+        recording.add_state(self.series, state)
     }
 }
 

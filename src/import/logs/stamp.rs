@@ -59,12 +59,37 @@ struct Pieces {
 
 /// `cells` are those that together hold one time, such as a date and a time of day.
 pub fn parse<'a>(cells: impl Iterator<Item = &'a [u8]> + Clone) -> Option<Stamp> {
-    if let ((1, Some(1)), Some(cell)) = (cells.size_hint(), cells.clone().next())
-        && let Some((number, [])) = number(cell)
-        && !(1.9e13..2.2e13).contains(&number)
-    {
-        return Some(Stamp::Number(number));
+    if let ((1, Some(1)), Some(cell)) = (cells.size_hint(), cells.clone().next()) {
+        if let Some(stamp) = nvidias(cell) {
+            return Some(stamp);
+        }
+        if let Some((number, [])) = number(cell)
+            && !(1.9e13..2.2e13).contains(&number)
+        {
+            return Some(Stamp::Number(number));
+        }
     }
+    any(cells)
+}
+
+/// A short cut for the spelling of nearly all large logs.
+#[inline]
+fn nvidias(cell: &[u8]) -> Option<Stamp> {
+    const LOWEST: &[u8; 23] = b"2000/00/00 00:00:00.000";
+    const HIGHEST: &[u8; 23] = b"2099/99/99 29:59:59.999";
+    let cell: &[u8; 23] = cell.try_into().ok()?;
+    let fits = |at: usize| (LOWEST[at] <= cell[at]) & (cell[at] <= HIGHEST[at]);
+    (0..cell.len()).fold(true, |all, at| all & fits(at)).then_some(())?;
+    let digit = |at: usize| i64::from(cell[at] - b'0');
+    let pair = |at: usize| digit(at) * 10 + digit(at + 1);
+    let seconds = pair(11) * 3600 + pair(14) * 60 + pair(17);
+    let us = seconds * SECOND_US + (pair(20) * 10 + digit(22)) * 1000;
+    let (year, pair) = (2000 + pair(2) as i16, (pair(5) as i8, pair(8) as i8));
+    let day = Day { year, pair, usual_order: None };
+    (us < DAY_US).then_some(Stamp::Dated { day, us, offset_us: None })
+}
+
+fn any<'a>(cells: impl Iterator<Item = &'a [u8]>) -> Option<Stamp> {
     let mut pieces = Pieces::default();
     for cell in cells {
         pieces.scan(cell)?;
@@ -256,6 +281,13 @@ mod tests {
     }
 
     proptest::proptest! {
+        #[test]
+        fn the_short_cut_reads_the_same(
+            text in "[12][01][0-9]{2}/[0-9]{2}/[0-9]{2} [0-3][0-9]:[0-6][0-9]:[0-6][0-9][.:][0-9]{3}"
+        ) {
+            assert_eq!(read(&text), any([text.as_bytes()].into_iter()));
+        }
+
         #[test]
         fn no_text_panics(text in "([0-9]{1,15}[-/:.+ TZ]){1,12}") {
             if let Some(Stamp::Dated { us, .. }) = read(&text) {
