@@ -10,8 +10,8 @@ pub(crate) fn blank() -> KeyValue {
     KeyValue::new("whyidle.checksum".into(), format!("{PREFIX}{BLANK}"))
 }
 
-/// Replaces the [`blank`] in a finished file.
-pub(crate) fn fill_in(mut file: Vec<u8>) -> Vec<u8> {
+/// Makes the checksum in a finished file's footer that of its bytes.
+pub fn fill_in(mut file: Vec<u8>) -> Vec<u8> {
     if let Some((at, digits)) = expected(&file) {
         file[at..at + BLANK.len()].copy_from_slice(digits.as_bytes());
     }

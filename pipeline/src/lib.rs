@@ -26,6 +26,7 @@ pub use batch::Evidence;
 pub use catalog::{
     Caching, Catalog, Depth, Entry, Filter, Holdings, Object, Progress, Shelf, Stock, Stored, Tail,
 };
+pub use checksum::fill_in as renew_checksum;
 pub use data::Data;
 pub use direct::DirectWriter;
 pub use encode::{to_noted_parquet, to_parquet};

@@ -1,6 +1,7 @@
 //! `cargo xtask fleet`: one seeded plan of a fleet, written as evidence or as stored ledgers.
 
 mod cast;
+mod copies;
 mod evidence;
 mod inventory;
 mod ledgers;
@@ -18,6 +19,7 @@ use jiff::tz::Offset;
 use tempfile::TempDir;
 use whyidle_pipeline::{Caching, Data, Depth, Filter, Shelf, Timestamp};
 
+use crate::copies::Twin;
 use crate::plan::{DAY, Planner, at, minute_of};
 
 /// A minute or two of writing, and as long for each read of it.
@@ -57,6 +59,9 @@ struct Flags {
     /// Write stored ledgers and no evidence: quick enough for a large fleet
     #[arg(long)]
     compacted: bool,
+    /// Plan only this many hosts, and copy them under other names for the rest: far quicker still
+    #[arg(long, value_name = "N", requires = "compacted", value_parser = value_parser!(u32).range(1..))]
+    distinct: Option<u32>,
 }
 
 fn main() -> Result<()> {
@@ -81,7 +86,13 @@ fn main() -> Result<()> {
 
     let span = until - minutes..until;
     let mut planner = Planner::new(flags.seed, span.clone(), flags.gpus, flags.clusters);
-    let hosts = (0..flags.hosts).map(|index| {
+    let distinct = flags.distinct.unwrap_or(flags.hosts).min(flags.hosts);
+    let twins = Vec::from_iter((distinct..flags.hosts).map(|number| Twin {
+        number,
+        origin: planner.origin(number),
+        model: planner.origin(number % distinct),
+    }));
+    let hosts = (0..distinct).map(|index| {
         if stderr().is_terminal() {
             eprint!("host {} of {}\r", index + 1, flags.hosts);
         }
@@ -92,6 +103,9 @@ fn main() -> Result<()> {
     } else {
         hosts.into_iter().try_for_each(|host| evidence::write(&data, &host)).map(|()| "evidence")?
     };
+    if !twins.is_empty() {
+        copies::store(&data, &twins)?;
+    }
     let [from, to] = [span.start, span.end].map(|minute| at(minute).to_jiff());
     println!("Made up {gpu_hours:.1} GPU-hours from {from} to {to}, as {kind} in {data}");
     Ok(())

@@ -93,11 +93,14 @@ impl Planner {
         Self { random: Rng::with_seed(seed), span, gpus, clusters, deck: Vec::new() }
     }
 
-    pub fn host(&mut self, index: u32) -> Host {
-        let origin = Origin {
+    pub fn origin(&self, index: u32) -> Origin {
+        Origin {
             cluster: format!("cluster-{}", index % self.clusters),
             host: format!("node-{index:03}"),
-        };
+        }
+    }
+
+    pub fn host(&mut self, index: u32) -> Host {
         let mut stints = Vec::new();
         for gpu in 0..self.gpus as usize {
             let mut start = self.span.start;
@@ -108,7 +111,7 @@ impl Planner {
             }
         }
         Host {
-            origin,
+            origin: self.origin(index),
             machine: &MACHINES[index as usize % MACHINES.len()],
             span: self.span.clone(),
             gpu_uuids: (0..self.gpus).map(|_| self.uuid()).collect(),

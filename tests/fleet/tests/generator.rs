@@ -134,6 +134,20 @@ fn the_reading_commands_take_both_kinds() {
 }
 
 #[test]
+fn copies_are_hosts_of_their_own() {
+    let fleet = Fleet::new(&format!("{SMALL} --compacted --distinct 1"));
+    let sql = "SELECT cluster, host, count(DISTINCT gpu_uuid) AS gpus, round(sum(gpu_seconds)) AS seconds, round(sum(cost), 6) AS cost
+               FROM ledger GROUP BY ALL ORDER BY ALL";
+    assert_eq!(
+        fleet.read(&["sql", "--format", "csv", sql]).lines().skip(1).collect::<Vec<_>>(),
+        ["cluster-0,node-000,3,1440.0,2.4", "cluster-1,node-001,3,1440.0,2.4"]
+    );
+    let sql = "SELECT count(DISTINCT (host, name)) = count(DISTINCT name) AS are_own
+               FROM (SELECT host, unnest([run, gpu_uuid]) AS name FROM ledger_hourly) WHERE name IS NOT NULL";
+    assert_eq!(fleet.json(&["sql", sql])[0]["are_own"], true);
+}
+
+#[test]
 fn a_seed_gives_the_same_bytes_and_another_does_not() {
     for kind in ["", "--compacted"] {
         let [one, again, other] =
