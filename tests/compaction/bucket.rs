@@ -143,3 +143,31 @@ fn a_slow_run_does_not_overwrite_the_ledger_of_evidence_that_has_gone() {
     });
     assert_eq!(bucket.gpu_seconds(&quick), 240.0);
 }
+
+#[test]
+fn a_cold_reports_requests_grow_with_its_days_and_not_with_the_bucket() {
+    let Some(minio) = Minio::shared() else { return };
+    let bucket = Bucket { minio, prefix: "requests" };
+    let proxy = bucket.proxy();
+    let store = |days: &[u32]| {
+        let node = |day| shared_host("n1", &format!("2026-03-{day:02}T08:00Z"), 1);
+        bucket.receive(&Vec::from_iter(days.iter().map(node)));
+        bucket.run(&proxy, &["compact"]).unwrap();
+    };
+    // The listings, and the downloads.
+    let requests = |until: &str| {
+        proxy.take_requests();
+        let range = ["report", "--since", "2026-03-10T00:00Z", "--until", until];
+        bucket.run(&proxy, &range).unwrap();
+        let requests = proxy.take_requests();
+        let lists = requests.iter().filter(|it| it.target.contains("list-type")).count();
+        (lists, requests.len() - lists)
+    };
+    store(&[10, 11]);
+    let (lists, downloads) = requests("2026-03-11T00:00Z");
+    assert!(lists <= 15 && downloads == 2, "{lists} and {downloads}");
+    store(&[1, 12, 20]);
+    assert_eq!(requests("2026-03-11T00:00Z"), (lists, 2));
+    // A further day of `recordings` and of the ledger's three tables.
+    assert_eq!(requests("2026-03-12T00:00Z"), (lists + 4, 4));
+}

@@ -22,15 +22,20 @@ const DAMAGED: &str = "its content is damaged";
 pub(super) type Verdict = Result<[u8; 32], String>;
 
 pub(super) fn all(files: &[Candidate]) -> Vec<Verdict> {
+    on_every_core(files, one)
+}
+
+/// Keeps their order.
+pub(super) fn on_every_core<T: Sync, R: Send>(
+    files: &[T],
+    check: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let check = |part: &[Candidate]| part.iter().map(one).collect::<Vec<_>>();
+    let check = |part: &[T]| part.iter().map(&check).collect::<Vec<_>>();
     thread::scope(|scope| {
         let parts = files.chunks(files.len().div_ceil(threads).max(1));
         let workers: Vec<_> = parts.map(|part| scope.spawn(move || check(part))).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().expect("`one` catches panics"))
-            .collect()
+        workers.into_iter().flat_map(|worker| worker.join().expect("checks catch panics")).collect()
     })
 }
 

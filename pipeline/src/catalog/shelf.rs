@@ -122,6 +122,21 @@ impl Shelf {
         Ok(dates)
     }
 
+    /// Whether any host has a stored ledger on the filter's days, as far as the names of their folders tell.
+    pub fn may_have_ledgers(&self, filter: &Filter) -> Result<bool, Error> {
+        if self.reader.is_none() && !self.data.folder().is_dir() {
+            return Ok(false);
+        }
+        for part in Part::ALL {
+            let table = format!("{VERSION}/{}", part.table());
+            let days = folders_in(&self.data, self.reader.as_ref(), &table)?;
+            if days.iter().any(|day| filter.enters(day)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn list(
         &self,
         filter: &Filter,
@@ -162,7 +177,9 @@ impl Shelf {
                     strays.add_spooled(segment, filter, &spooled)?;
                 }
             }
-            for key in folder::keys(root, filter, tables, &mut false)? {
+            let keys = folder::keys(root, filter, tables, &mut false)?;
+            // Each stored object has one beside it.
+            for key in keys.into_iter().filter(|key| !key.ends_with("/.lock")) {
                 let path = root.join(&key);
                 // One that has just gone was never there.
                 if let Ok(file) = path.metadata() {

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::cache::link_or_copy;
 use super::download::cached_name;
-use super::inspect::MAX_BYTES;
+use super::inspect::{MAX_BYTES, on_every_core};
 use super::listing::PARALLEL_REQUESTS;
 use super::shelf::Source;
 use super::{Entry, Lease, Progress, Shelf};
@@ -66,17 +66,18 @@ impl Shelf {
     ) -> Result<Vec<Stored>, Error> {
         let Some(client) = &self.reader else {
             let folder = self.new_folder()?;
-            let copy = |(number, entry): (usize, &&Entry)| {
+            let copy = |(number, entry): &(usize, &&Entry)| {
                 let from = self.data.folder().join(&entry.key);
                 let to = folder.join(format!("{number}.parquet"));
-                match from.canonicalize().and_then(|from| link_or_copy(&from, &to)) {
+                let real = if from.is_symlink() { from.canonicalize() } else { Ok(from.clone()) };
+                match real.and_then(|from| link_or_copy(&from, &to)) {
                     Ok(()) => checked(to),
                     Err(error) if error.kind() == io::ErrorKind::NotFound => Stored::default(),
                     // With no room for a copy it is read in place. Without the right to, it seems damaged.
                     Err(_) => checked(from),
                 }
             };
-            return Ok(entries.iter().enumerate().map(copy).collect());
+            return Ok(on_every_core(&Vec::from_iter(entries.iter().enumerate()), copy));
         };
         let mut lease = self.lease.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let lease = match &mut *lease {

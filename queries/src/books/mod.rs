@@ -59,12 +59,14 @@ impl Session {
         }
         let scratch = session.scratch().to_owned();
         let shelf = Shelf::open(data, caching, &scratch)?;
-        let mut stock = shelf.list(&request.filter, Depth::None, progress)?;
-        if !is_stored_only {
-            if stock.days.is_empty() {
-                return from_evidence(session);
-            }
-            stock = shelf.list(&request.filter.widened(), Depth::Recordings, progress)?;
+        let stock = match is_stored_only {
+            true => shelf.list(&request.filter, Depth::None, progress)?,
+            false if !shelf.may_have_ledgers(&request.filter)? => return from_evidence(session),
+            false => shelf.list(&request.filter.widened(), Depth::Recordings, progress)?,
+        };
+        let mut days = stock.days.iter().filter(|(day, _)| request.filter.keeps_day(day));
+        if !is_stored_only && !days.any(|(_, holdings)| holdings.has_ledger()) {
+            return from_evidence(session);
         }
         let (filter, treatments) = (request.filter.clone(), &request.treatments[..]);
         let mut reader = Reader {
