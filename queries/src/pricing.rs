@@ -105,7 +105,10 @@ impl Pricing {
             }
             rules::run(connection, &[rates, extra])?;
         }
-        rules::run(connection, &scripts!("prices": "price_matches", "price_pieces", "rates"))?;
+        rules::run(
+            connection,
+            &scripts!("prices": "price_matches", "price_spans", "price_pieces", "rates"),
+        )?;
         if self.price_hash.is_some() {
             let [tie, warnings] = scripts!("prices": "price_tie", "warnings");
             if let Some(problem) = connection.query_row(tie.sql, [], |row| row.get(0)).optional()? {

@@ -4,7 +4,7 @@ use duckdb::Row;
 use serde::Serialize;
 
 use crate::connection::Connection;
-use crate::rules::{Script, holds, scripts};
+use crate::rules::{self, Script, holds, scripts};
 use crate::{Error, Session};
 
 /// Declares a struct whose fields are the columns of a query.
@@ -111,7 +111,11 @@ impl Report {
 
 impl Session {
     pub fn report(&self) -> Result<Report, Error> {
-        let connection = self.attributed()?;
+        let connection = &self.connection;
+        self.sum_ledger(|| {
+            rules::run(connection, &scripts!("report": "sums"))?;
+            Ok(((), holds(connection, "SELECT NOT EXISTS (FROM rules.sums WHERE NOT has_payers)")?))
+        })?;
         let [totals, causes, findings, gpus] =
             scripts!("report": "totals", "causes", "findings", "gpus");
         let totals = connection.query_row(totals.sql, [], Totals::from_row)?;
@@ -130,7 +134,9 @@ impl Session {
     pub(crate) fn caveats(&self) -> Result<Vec<String>, Error> {
         let connection = self.attributed()?;
         let mut found = rows(connection, &scripts!("report": "caveats")[0], |row| row.get(0))?;
-        if holds(connection, "SELECT EXISTS (FROM rules.blocks WHERE source = 'import')")? {
+        if holds(connection, "SELECT EXISTS (FROM rules.imports)")?
+            && holds(connection, "SELECT EXISTS (FROM rules.blocks WHERE source = 'import')")?
+        {
             found.insert(0, IMPORTED.into());
         }
         Ok([self.skipped(), self.warnings(), &found].concat())

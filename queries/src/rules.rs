@@ -37,7 +37,7 @@ pub const INVENTORY: &[Script] = &scripts!(
 /// Each is made when it is first named.
 pub const VIEWS: &[Script] = &scripts!(
     "views": "priced_blocks", "attributed", "entries", "ledger_by", "timeline", "ledger", "ledger_hourly",
-    "wait_chains", "stretches", "idle_episodes", "runs", "gpu_metrics",
+    "if_key", "chain", "wait_chains", "stretches", "idle_episodes", "runs", "gpu_metrics",
     "slowdowns", "events", "unrecorded_charges", "serving", "serving_causes", "serving_latencies", "phases", "cold_starts",
     "mark_reach", "marks", "mark_pieces", "mark_shares", "mark_causes", "marked_time", "suspected_stalls", "causes", "views"
 );

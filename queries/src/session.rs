@@ -133,7 +133,7 @@ impl Session {
             return Ok(None);
         }
         let sql = "SELECT sum(gpu_seconds) / 3600 FROM rules.priced_blocks WHERE cost IS NULL";
-        Ok(self.connection.query_row(sql, [], |row| row.get(0))?)
+        Ok(self.attributed()?.query_row(sql, [], |row| row.get(0))?)
     }
 
     /// The connection, with the ledger worked out. Its `phase` may be NULL throughout.
@@ -143,7 +143,32 @@ impl Session {
         self.once(&self.has_payers, |connection| self.pricing.find_payers(connection))
     }
 
-    /// The same, with each run divided into stages.
+    /// Runs `sum` on the whole ledger. It also says whether each row had a payer. Most stored ledgers have no owners
+    /// but their runs, which have theirs already, so this saves reading them once more to look for others.
+    pub(crate) fn sum_ledger<T>(
+        &self,
+        sum: impl Fn() -> Result<(T, bool), Error>,
+    ) -> Result<T, Error> {
+        // DuckDB takes a fleet's ledger for smaller than its payers, and would hold all of it in memory to join them.
+        let sum = || {
+            self.connection.execute_batch("SET disabled_optimizers = 'build_side_probe_side'")?;
+            let sums = sum();
+            self.connection.execute_batch("RESET disabled_optimizers")?;
+            sums
+        };
+        if self.is_attributed.get()
+            && !self.has_payers.get()
+            && !rules::holds(&self.connection, "SELECT EXISTS (FROM rules.payers WHERE may_tie)")?
+            && let (sums, true) = sum()?
+        {
+            self.has_payers.set(true);
+            return Ok(sums);
+        }
+        self.attributed()?;
+        Ok(sum()?.0)
+    }
+
+    /// As [`Self::attributed`], with each run divided into stages.
     pub(crate) fn with_phases(&self) -> Result<&Connection, Error> {
         self.attributed()?;
         self.once(&self.has_phases, |connection| rules::run(connection, rules::PHASES))

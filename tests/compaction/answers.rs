@@ -3,7 +3,7 @@
 use std::fs;
 
 use whyidle_pipeline::Part;
-use whyidle_pipeline::tables::{Gpu, GpuSample, Recording};
+use whyidle_pipeline::tables::{Gpu, GpuSample, Process, Recording};
 
 use crate::fleet::{Fleet, MINUTE, Node, assert_has};
 use crate::rig::{ALL_ROWS, day, shared_host};
@@ -74,6 +74,33 @@ fn any_period_price_team_and_basis_gives_what_the_evidence_does() {
     assert_eq!(seconds, 120.0);
     assert_has(&warnings, &["--until is taken as 2026-03-09T23:58:00Z"]);
     assert_has(&after.gpu_seconds(&["--prices", "second.csv"]).1, &["changes within a minute"]);
+}
+
+/// The stored facts name only runs.
+#[test]
+fn a_holder_that_is_no_run_is_found_by_the_teams_file() {
+    let mut node = Node::daemon("n1", "2026-03-10T08:00Z", 1);
+    let (ts, name) = (node.at(0), Some("stray".into()));
+    node.gpu(0, "A10G").sample(0, 0..MINUTE, Some(0));
+    node.add(Process { ts, process: 1, name, ..Process::default() });
+    for ms in (0..MINUTE).step_by(1000) {
+        node.poll(0, ms, &[(1, 1 << 30, None)]);
+    }
+    let before = Fleet::new(&[node]);
+    let after = before.twin();
+    after.stores(&[]);
+    after.evidence().iter().for_each(|file| fs::remove_file(file).unwrap());
+    for fleet in [&before, &after] {
+        fleet.write("warm.csv", "workload,team,warm_pool\nstray,,true\n");
+        fleet.write("tied.csv", "workload,team,warm_pool\nst*,,true\n*ay,,false\n");
+        for subcommand in ["report", "chargeback"] {
+            let output = fleet.run(subcommand, &["--teams", "tied.csv"]);
+            assert!(!output.status.success());
+            assert_has(&String::from_utf8(output.stderr).unwrap(), &["lines 2 and 3 disagree"]);
+        }
+    }
+    let statement = after.assert_answers_as(&before, "chargeback", &["--teams", "warm.csv"]);
+    assert!(statement["total"]["warm_pool"]["gpu_hours"].as_f64() > Some(0.0), "{statement}");
 }
 
 /// What is damaged is named if it is read.

@@ -1,6 +1,7 @@
 -- Makes `rules.blocks` the stored rows. No price or team changes within one, so its first second speaks for it.
 SET VARIABLE whyidle_from_second = (SELECT coalesce(since_us // 1000000, -9000000000000) FROM rules.scope);
 SET VARIABLE whyidle_to_second = (SELECT coalesce((until_us + 999999) // 1000000, 9000000000000) FROM rules.scope);
+SET VARIABLE whyidle_is_whole = (SELECT coalesce(since_us, until_us) IS NULL FROM rules.scope);
 
 CREATE VIEW books.rows AS FROM compaction.steps LIMIT 0;
 
@@ -29,4 +30,4 @@ SELECT first_second AS second, end_second, recording_id, gpu_uuid, mig_uuid, run
        NULL::STRUCT(from_us UINTEGER, to_us UINTEGER, percent UTINYINT)[] AS parts, NULL::BIGINT AS weight, is_at_rest,
        stage AS stored_stage, phase AS stored_phase, NULL::BIGINT AS rowid
 FROM (FROM books.rows UNION ALL FROM compaction.steps)
-WHERE first_second >= getvariable('whyidle_from_second') AND first_second < getvariable('whyidle_to_second');
+WHERE getvariable('whyidle_is_whole') OR (first_second >= getvariable('whyidle_from_second') AND first_second < getvariable('whyidle_to_second'));

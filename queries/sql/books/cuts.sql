@@ -2,7 +2,7 @@
 SELECT DISTINCT cluster, host, second
 FROM (
     SELECT recording_id, start_us // 1000000 AS second
-    FROM rules.price_pieces
+    FROM rules.price_spans
     QUALIFY start_us % 3600000000 <> 0 AND start_us = lag(end_us) OVER (PARTITION BY recording_id, gpu_uuid ORDER BY start_us)
     UNION ALL
     SELECT recording_id, (cut_us + 999999) // 1000000

@@ -1,43 +1,51 @@
 -- One row per recording, owner and stretch of time in which its team stays the same. The row without a
 -- run stands for the host. It is made again once `blocks` has named the holders that are no runs.
+-- `may_tie` is whether the teams file would be in doubt if the owner had time then.
 CREATE OR REPLACE TABLE rules.payers AS
 WITH recordings AS MATERIALIZED (
     SELECT recording_id, any_value(cluster) AS cluster, any_value(host) AS host, min(recorded_price) AS recorded_price,
            min(start_us) AS start_us, max(end_us) AS end_us
     FROM rules.coverage
     GROUP BY recording_id
-), owners AS (
-    SELECT recording_id, run, workload, min(first_us) AS first_us, max(last_us) AS last_us
+), owners AS MATERIALIZED (
+    SELECT row_number() OVER () AS owner, recording_id, run, workload, min(first_us) AS first_us, max(last_us) AS last_us
     FROM (
         SELECT recording_id, run, workload, min(second) * 1000000 AS first_us, max(end_second) * 1000000 AS last_us
         FROM rules.blocks GROUP BY ALL
         UNION ALL
         SELECT recording_id, run, workload, greatest(epoch_us(started_at), start_us), least(rules.end_us(ended_at), end_us)
-        FROM rules.runs JOIN rules.wanted USING (recording_id)
+        FROM rules.runs
+        JOIN (SELECT recording_id, min(start_us) AS start_us, max(end_us) AS end_us FROM rules.wanted GROUP BY ALL) USING (recording_id)
+        UNION ALL
+        -- The host, for no time unless `blocks` gives it some.
+        SELECT recording_id, NULL, NULL, rules.end_us(NULL::TIMESTAMPTZ), -rules.end_us(NULL::TIMESTAMPTZ) FROM recordings
     )
-    GROUP BY ALL
-), described AS MATERIALIZED (
+    GROUP BY recording_id, run, workload
+), elsewhere AS (
     -- A run that another recording of the host saw keeps its own labels, and its price if that one has
     -- none. Ids repeat on other hosts.
-    SELECT row_number() OVER () AS owner, *
-    FROM (
-        SELECT owners.*, here.cluster, here.host, labels, host_labels, namespace, known.recorded_price AS run_price,
-               coalesce(user_name, labels['user']) AS user_name
-        FROM owners
-        JOIN recordings AS here USING (recording_id)
-        LEFT JOIN (
-            SELECT recording_id, map(list(key), list(value)) AS host_labels
-            FROM (SELECT recording_id, key, arg_max(value, ts) AS value FROM evidence.labels WHERE run IS NULL GROUP BY ALL)
-            GROUP BY recording_id
-        ) USING (recording_id)
-        LEFT JOIN (FROM rules.runs JOIN recordings USING (recording_id)) AS known
-          ON known.run = owners.run AND known.cluster = here.cluster AND known.host = here.host
-        QUALIFY row_number() OVER (
-            PARTITION BY owners.recording_id, owners.run, owners.workload
-            ORDER BY known.recording_id = owners.recording_id DESC,
-                     least(known.end_us, here.end_us) - greatest(known.start_us, here.start_us) DESC, known.recording_id
-        ) = 1
-    )
+    SELECT recording_id, run, known_id
+    FROM (SELECT DISTINCT recording_id, run FROM owners ANTI JOIN rules.runs USING (recording_id, run) WHERE run IS NOT NULL)
+    JOIN recordings AS here USING (recording_id)
+    JOIN (
+        SELECT recording_id AS known_id, run, cluster, host, start_us, end_us FROM rules.runs JOIN recordings USING (recording_id)
+    ) AS known USING (cluster, host, run)
+    QUALIFY row_number() OVER (
+        PARTITION BY recording_id, run ORDER BY least(known.end_us, here.end_us) - greatest(known.start_us, here.start_us) DESC, known_id
+    ) = 1
+), described AS MATERIALIZED (
+    SELECT owners.*, here.cluster, here.host, labels, host_labels, namespace,
+           known.recorded_price AS run_price, coalesce(user_name, labels['user']) AS user_name
+    FROM owners
+    JOIN recordings AS here USING (recording_id)
+    LEFT JOIN (
+        SELECT recording_id, map(list(key), list(value)) AS host_labels
+        FROM (SELECT recording_id, key, arg_max(value, ts) AS value FROM evidence.labels WHERE run IS NULL GROUP BY ALL)
+        GROUP BY recording_id
+    ) USING (recording_id)
+    LEFT JOIN elsewhere USING (recording_id, run)
+    LEFT JOIN (FROM rules.runs JOIN recordings USING (recording_id)) AS known
+      ON known.recording_id = coalesce(known_id, owners.recording_id) AND known.run = owners.run
 ), labelled AS (
     SELECT owner, arg_min(value, position) AS labelled_team
     FROM (
@@ -62,7 +70,7 @@ WITH recordings AS MATERIALIZED (
     SELECT owner, cut_us AS start_us,
            coalesce(lead(cut_us) OVER (PARTITION BY owner ORDER BY cut_us), rules.end_us(NULL::TIMESTAMPTZ)) AS end_us
     FROM (
-        SELECT owner, -rules.end_us(NULL::TIMESTAMPTZ) AS cut_us FROM described
+        SELECT owner, -rules.end_us(NULL::TIMESTAMPTZ) AS cut_us FROM matches
         UNION
         SELECT owner, unnest([from_us, to_us]) FROM matches
     )
@@ -87,12 +95,13 @@ WITH recordings AS MATERIALIZED (
     FROM answers
     GROUP BY owner, start_us
 )
-SELECT recording_id, run, workload, start_us, end_us, namespace, labels, user_name, run_price,
+SELECT recording_id, run, workload, coalesce(start_us, -rules.end_us(NULL::TIMESTAMPTZ)) AS start_us,
+       coalesce(end_us, rules.end_us(NULL::TIMESTAMPTZ)) AS end_us, namespace, labels, user_name, run_price,
        coalesce(listed_team, labelled_team, default_team) AS team,
        coalesce(is_listed_warm, lower(coalesce(labels, host_labels)['whyidle/warm-pool']) IN ('true', 'yes', '1'), false) AS is_warm_pool,
        if(greatest(start_us, first_us) < least(end_us, last_us), tied_lines, NULL) AS tied_lines,
-       coalesce(run, host) AS name
+       listed.tied_lines IS NOT NULL AS may_tie, coalesce(run, host) AS name
 FROM described
-JOIN spans USING (owner)
+LEFT JOIN spans USING (owner)
 LEFT JOIN labelled USING (owner)
 LEFT JOIN listed USING (owner, start_us);

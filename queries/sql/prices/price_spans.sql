@@ -1,6 +1,7 @@
 -- One row per recording, GPU and stretch of the time asked for in which its price stays the same: that
--- price and its source, or NULLs. Prices change on whole seconds, and no piece crosses an hour.
-CREATE TABLE rules.price_pieces AS
+-- price and its source, or NULLs. Prices change on whole seconds. A bill's rates are by the hour, so with
+-- one no span crosses an hour.
+CREATE TABLE rules.price_spans AS
 WITH edges AS (
     SELECT recording_id, unnest([from_us, to_us]) AS cut_us FROM rules.price_matches
     UNION
@@ -11,6 +12,7 @@ WITH edges AS (
     SELECT recording_id, gpu_uuid, unnest([start_us, end_us]) AS cut_us FROM rules.wanted
     UNION
     SELECT recording_id, gpu_uuid, greatest(start_us, unnest(rules.hours_of(start_us, end_us)) * 3600000000) FROM rules.wanted
+    WHERE getvariable('whyidle_has_bill')
     UNION
     SELECT recording_id, gpu_uuid, cut_us
     FROM rules.wanted JOIN edges USING (recording_id)
@@ -59,7 +61,7 @@ WITH edges AS (
     WHERE rates.start_us <= pieces.start_us AND rates.end_us > pieces.start_us
     GROUP BY ALL
 )
-SELECT pieces.recording_id, gpu_uuid, pieces.gpu_model, hour, start_us, end_us,
+SELECT pieces.recording_id, gpu_uuid, pieces.gpu_model, start_us, end_us,
        -- Beside a bill, a price that was typed when recording would be money that nobody was charged.
        coalesce(billed_price, list_price, if(getvariable('whyidle_has_bill'), NULL, recorded_price)) AS price_per_hour,
        CASE WHEN billed_price IS NOT NULL THEN 'bill' WHEN list_price IS NOT NULL THEN 'list'

@@ -1,7 +1,7 @@
 -- One sentence for each reason why the price file or the bill leaves time without its price, or in doubt.
 WITH missed AS (
     SELECT DISTINCT gpu_model, host, instance_id, instance_type, capacity_type, region
-    FROM rules.price_pieces JOIN rules.machines USING (recording_id)
+    FROM rules.price_spans JOIN rules.machines USING (recording_id)
     WHERE price_source IS NULL OR price_source = 'recorded'
 )
 SELECT DISTINCT 'the price file has no row for ' || coalesce(gpu_model, 'a GPU without a name') || CASE
@@ -19,7 +19,7 @@ GROUP BY has_no_id
 UNION ALL
 SELECT 'line ' || line || ' of the price file is assumed to fit ' || min(host)
     || ', which did not record the instance type, capacity type, region or cluster that it asks for; empty those cells if it does'
-FROM rules.price_pieces JOIN rules.machines USING (recording_id)
+FROM rules.price_spans JOIN rules.machines USING (recording_id)
 WHERE is_assumed
 GROUP BY line
 UNION ALL

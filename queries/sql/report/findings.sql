@@ -4,9 +4,9 @@
 -- Confidence is that of most of its time, and `run` is the latest, and `wait_chain` the path of most of its time.
 WITH graded AS (
     SELECT cause, resource, workload, confidence, max(run) AS run, sum(gpu_seconds) AS seconds, sum(cost) AS spent,
-           sum(gpu_seconds) FILTER (is_overlapped) AS overlapped_seconds, sum(if(is_at_rest, gpu_seconds, 0)) AS rest_seconds,
-           bool_or(share_method = 'request' AND run = asked) AS is_own, bool_and(source = 'import') AS is_imported
-    FROM rules.priced_blocks, (SELECT run AS asked FROM rules.scope)
+           sum(overlapped_seconds) AS overlapped_seconds, sum(rest_seconds) AS rest_seconds,
+           bool_or(is_own) AS is_own, bool_and(is_imported) AS is_imported
+    FROM rules.sums
     WHERE state <> 'busy'
     GROUP BY ALL
 ), findings AS (
@@ -18,7 +18,7 @@ WITH graded AS (
     QUALIFY gpu_seconds >= sum(gpu_seconds) OVER () / 100 OR cause = 'gpu_fault'
 ), chains AS (
     SELECT cause, resource, workload, chain AS wait_chain
-    FROM wait_chains
+    FROM (SELECT *, rules.chain(path, cause, resource, operation) AS chain FROM rules.sums WHERE path IS NOT NULL)
     GROUP BY cause, resource, workload, chain
     QUALIFY row_number() OVER (PARTITION BY cause, resource, workload ORDER BY round(sum(gpu_seconds), 6) DESC, chain) = 1
 )

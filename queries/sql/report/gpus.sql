@@ -5,6 +5,6 @@ SELECT gpu_uuid, min(host) AS host, min(gpu_model) AS gpu_model,
        sum(if(state = 'busy', gpu_seconds, 0)) AS busy_seconds,
        sum(if(state = 'idle', gpu_seconds, 0)) AS idle_seconds,
        sum(cost) AS cost
-FROM rules.priced_blocks AS blocks
+FROM rules.sums AS blocks
 GROUP BY gpu_uuid
 ORDER BY round(idle_seconds, 6) DESC, gpu_uuid

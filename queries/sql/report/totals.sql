@@ -11,6 +11,6 @@ SELECT (SELECT min(start_us) FROM rules.wanted) AS start_us,
        sum(if(state = 'unobserved', gpu_seconds, 0)) AS unobserved_seconds,
        sum(cost) AS cost,
        sum(if(state = 'idle', cost, cost * 0)) AS idle_cost,
-       sum(if(cost IS NULL, gpu_seconds, 0)) / 3600 AS unpriced_hours,
+       sum(unpriced_seconds) / 3600 AS unpriced_hours,
        coalesce(bool_or(gpu_model ILIKE '%simulated%'), false) AS simulated
-FROM rules.priced_blocks
+FROM rules.sums

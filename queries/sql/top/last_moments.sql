@@ -18,7 +18,7 @@ FROM rules.wanted JOIN rules.coverage USING (recording_id, gpu_uuid) LEFT JOIN f
 -- A command that has just ended must not hide the daemon beside it, whose flush is due.
 QUALIFY row_number() OVER (PARTITION BY gpu_uuid ORDER BY last_us + if(is_open, 5000000, 0) DESC, recording_id) = 1;
 
--- `recorded` steers the rules of recordings, and `price_pieces` those of imports.
+-- `recorded` steers the rules of recordings, and `price_spans` those of imports.
 UPDATE rules.wanted SET start_us = greatest(start_us, from_us), end_us = least(end_us, to_us)
 FROM rules.last_moments WHERE last_moments.gpu_uuid = wanted.gpu_uuid;
 DELETE FROM rules.wanted WHERE start_us >= end_us;
@@ -27,9 +27,9 @@ UPDATE rules.recorded SET start_us = greatest(start_us, from_us), end_us = least
 FROM rules.last_moments WHERE last_moments.gpu_uuid = recorded.gpu_uuid;
 DELETE FROM rules.recorded WHERE start_us >= end_us;
 
-UPDATE rules.price_pieces SET start_us = greatest(start_us, from_us), end_us = least(end_us, to_us)
-FROM rules.last_moments WHERE last_moments.gpu_uuid = price_pieces.gpu_uuid;
-DELETE FROM rules.price_pieces WHERE start_us >= end_us;
+UPDATE rules.price_spans SET start_us = greatest(start_us, from_us), end_us = least(end_us, to_us)
+FROM rules.last_moments WHERE last_moments.gpu_uuid = price_spans.gpu_uuid;
+DELETE FROM rules.price_spans WHERE start_us >= end_us;
 
 -- The size of the work has changed.
 SET threads = 1;

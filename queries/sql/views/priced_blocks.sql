@@ -22,8 +22,8 @@ LEFT JOIN rules.payers
   ON payers.recording_id = blocks.recording_id
  AND payers.run IS NOT DISTINCT FROM blocks.run AND payers.workload IS NOT DISTINCT FROM blocks.workload
  AND payers.start_us <= second * 1000000 AND payers.end_us > second * 1000000
-LEFT JOIN rules.price_pieces AS pieces
-  ON pieces.recording_id = blocks.recording_id AND pieces.gpu_uuid = blocks.gpu_uuid AND pieces.hour = second // 3600
+LEFT JOIN rules.price_shelves AS pieces
+  ON pieces.recording_id = blocks.recording_id AND pieces.gpu_uuid = blocks.gpu_uuid AND pieces.shelf = rules.shelf_of(second)
  AND pieces.start_us < (second + 1) * 1000000 AND pieces.end_us > second * 1000000
 LEFT JOIN rules.stage_seconds AS staged
   ON staged.cluster = coverage.cluster AND staged.host = coverage.host AND staged.run = if(blocks.source = 'import', NULL, blocks.run)

@@ -12,23 +12,7 @@ WITH summed AS (
 )
 SELECT make_timestamptz(minute * 60000000) AS ts,
        cluster, host, gpu_uuid, team, namespace, workload, run, cause, resource,
-       'feeder ' || array_to_string(path, ' <- ') || ' <- ' || CASE cause
-           WHEN 'storage' THEN CASE file_operation WHEN 'fault' THEN 'page fault' WHEN 'lookup' THEN 'look-up'
-                                                   ELSE coalesce(file_operation, 'file I/O') END || coalesce(' on ' || resource, '')
-           WHEN 'network' THEN 'call' || coalesce(' to ' || resource, '')
-           WHEN 'peer_wait' THEN 'another rank' || coalesce(', ' || resource, '')
-           WHEN 'no_demand' THEN 'nothing to do' || coalesce(' from ' || resource, '')
-           WHEN 'batching' THEN 'requests held for a batch'
-           WHEN 'cpu' THEN 'computing'
-           WHEN 'gil' THEN 'the GIL' || coalesce(', held by ' || resource, '')
-           WHEN 'cpu_contention' THEN 'no free core'
-           WHEN 'cpu_throttled' THEN 'CPU quota' || coalesce(' of ' || resource, '')
-           WHEN 'memory_pressure' THEN 'memory reclaim'
-           WHEN 'vram_alloc' THEN 'allocating device memory'
-           WHEN 'driver' THEN 'driver call'
-           WHEN 'sleep' THEN 'timer'
-           WHEN 'polling' THEN 'polling loop'
-           ELSE coalesce(resource, cause) END AS chain,
+       rules.chain(path, cause, resource, file_operation) AS chain,
        path AS threads, source, confidence, gpu_seconds, cost
 FROM summed;
 

@@ -8,8 +8,8 @@ WITH given AS (
     FROM (SELECT recording_id, key, arg_max(value, ts) AS value, max(ts) AS ts FROM evidence.labels WHERE run IS NULL GROUP BY ALL)
     JOIN (SELECT DISTINCT recording_id, run FROM evidence.runs) AS runs USING (recording_id)
 ), labels AS (
-    SELECT recording_id, run, map(list(key ORDER BY key), list(value ORDER BY key)) AS labels
-    FROM (SELECT recording_id, run, key, arg_max(value, (is_own, ts)) AS value FROM given GROUP BY ALL)
+    SELECT recording_id, run, map_from_entries(list_sort(list((key, value)))) AS labels
+    FROM (SELECT recording_id, run, key, arg_max(value, epoch_us(ts) + if(is_own, 1::BIGINT << 62, 0)) AS value FROM given GROUP BY ALL)
     GROUP BY recording_id, run
 )
 SELECT recording_id, run, kind, user_name, started_at, ended_at, exit_code,
@@ -17,5 +17,5 @@ SELECT recording_id, run, kind, user_name, started_at, ended_at, exit_code,
        labels['team'] AS team,
        labels['namespace'] AS namespace,
        labels
-FROM evidence.runs LEFT JOIN labels USING (recording_id, run)
-QUALIFY row_number() OVER (PARTITION BY recording_id, run ORDER BY ts DESC, ended_at NULLS LAST) = 1;
+FROM (FROM evidence.runs QUALIFY row_number() OVER (PARTITION BY recording_id, run ORDER BY ts DESC, ended_at NULLS LAST) = 1)
+LEFT JOIN labels USING (recording_id, run);

@@ -41,7 +41,10 @@ impl Reader<'_> {
             rules::run(connection, &scripts!("books": "contested"))?;
         }
         parallelism::widen_for_much_time(connection)?;
-        session.pricing.find_payers(connection)?;
+        // Others leave it to the first question, which may do without.
+        if self.need.includes(Need::MINUTES) {
+            session.pricing.find_payers(connection)?;
+        }
         if holds(connection, "SELECT EXISTS (FROM rules.stalls)")? {
             copy_facts(connection, "main", "suspected_stalls")?;
             rules::run(connection, &scripts!("books": "suspected_stalls"))?;

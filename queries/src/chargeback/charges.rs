@@ -5,6 +5,7 @@ use duckdb::types::Value;
 use serde::Serialize;
 
 use super::{Amount, Category, Key, Kind};
+use crate::report::rows;
 use crate::rules::scripts;
 use crate::{Error, Session};
 
@@ -80,12 +81,17 @@ impl Usage {
 impl Session {
     /// What the selected time cost, grouped by `keys`, for a [`Statement`](super::Statement).
     pub fn usage(&self, keys: &[Key]) -> Result<Usage, Error> {
-        let connection = self.attributed()?;
+        let connection = &self.connection;
         let [charges, extent, last_seen, unpriced] =
             scripts!("chargeback": "charges", "extent", "last_seen", "unpriced");
         let listed = keys.iter().map(Key::as_str).collect::<Vec<_>>().join(",");
-        let charges: Vec<_> = (connection.prepare(charges.sql)?.query_map([listed], charge)?)
-            .collect::<Result<_, _>>()?;
+        connection.execute("SET VARIABLE whyidle_by = ?", [listed])?;
+        let charges = self.sum_ledger(|| {
+            let read = |row: &Row| Ok((charge(row)?, row.get::<_, bool>("has_payers")?));
+            let (charges, have_payers): (Vec<_>, Vec<_>) =
+                rows(connection, &charges, read)?.into_iter().unzip();
+            Ok((charges, !have_payers.contains(&false)))
+        })?;
         let extent = connection.query_row(extent.sql, [], |row| {
             let (start_us, end_us, first_us, cutoff_us, is_simulated) = row.try_into()?;
             Ok(Extent { start_us, end_us, first_us, cutoff_us, is_simulated })

@@ -155,15 +155,10 @@ impl Session {
         self.pricing.apply(&self.connection, look_around)
     }
 
-    /// For a session on stored ledgers, which has nothing left to work out.
+    /// For a session on stored ledgers, which has at most its payers left to work out.
     pub(crate) fn finish_stored(&mut self, answers: Need, can_read_evidence: bool, shelf: Shelf) {
-        for is_done in [
-            &self.is_attributed,
-            &self.has_payers,
-            &self.has_phases,
-            &self.has_tokens,
-            &self.has_stalls,
-        ] {
+        self.has_payers.set(answers.includes(Need::MINUTES));
+        for is_done in [&self.is_attributed, &self.has_phases, &self.has_tokens, &self.has_stalls] {
             is_done.set(true);
         }
         (self.answers, self.can_read_evidence, self._shelf) =
