@@ -1,7 +1,7 @@
 //! A DuckDB that makes each view when a statement first names it. Making them all takes nearly half of the
 //! time that a small session needs to open, and most questions use a few.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ops::Deref;
 
@@ -16,11 +16,14 @@ pub struct Connection {
     inner: duckdb::Connection,
     /// The scripts that have not run yet. Each needs only those before it.
     offered: RefCell<Vec<&'static Script>>,
+    /// For [`crate::memory`].
+    pub limit_mib: Cell<Option<u64>>,
 }
 
 impl Connection {
     pub fn open_in_memory() -> Result<Self> {
-        Ok(Self { inner: duckdb::Connection::open_in_memory()?, offered: RefCell::default() })
+        let inner = duckdb::Connection::open_in_memory()?;
+        Ok(Self { inner, offered: RefCell::default(), limit_mib: Cell::default() })
     }
 
     /// From now on, what these scripts make is as good as there.

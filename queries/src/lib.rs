@@ -17,6 +17,7 @@ pub mod export;
 pub mod info;
 pub mod job;
 pub mod marks;
+mod memory;
 pub mod meters;
 pub mod overview;
 mod parallelism;

@@ -20,11 +20,14 @@ pub fn narrow_for_few_bytes<'a>(
     connection: &Connection,
     files: impl Iterator<Item = &'a Path>,
 ) -> Result<(), Error> {
-    let sizes = files.map(|path| path.metadata().map_or(0, |file| file.len()));
-    if sizes.sum::<u64>() <= FEW_BYTES {
+    if are_few_bytes(files) {
         connection.execute_batch("SET threads = 1")?;
     }
     Ok(())
+}
+
+pub fn are_few_bytes<'a>(files: impl Iterator<Item = &'a Path>) -> bool {
+    files.map(|path| path.metadata().map_or(0, |file| file.len())).sum::<u64>() <= FEW_BYTES
 }
 
 /// Idle GPUs take few bytes, but as many rows of the ledger as busy ones.

@@ -112,6 +112,10 @@ impl Report {
 impl Session {
     pub fn report(&self) -> Result<Report, Error> {
         let connection = self.attributed()?;
+        crate::memory::within_limit(connection, || self.read_report(connection))
+    }
+
+    fn read_report(&self, connection: &Connection) -> Result<Report, Error> {
         let [totals, causes, findings, gpus] =
             scripts!("report": "totals", "causes", "findings", "gpus");
         let totals = connection.query_row(totals.sql, [], Totals::from_row)?;

@@ -1,7 +1,9 @@
 //! The SQL files, in the order in which they run.
 
-use crate::Error;
+use std::mem;
+
 use crate::connection::Connection;
+use crate::{Error, evidence, memory};
 
 /// Raised whenever a change to the rules can change a ledger made from the same evidence.
 pub const RULE_VERSION: u32 = 3;
@@ -44,24 +46,32 @@ pub const VIEWS: &[Script] = &scripts!(
 
 /// Needed only for the ledger, and they too see all the evidence.
 const HISTORY: &[Script] = &scripts!(
-    "whole": "spans", "shifts", "known_wakers", "hidden_holders", "free_edges", "roles", "ranks", "growth", "faults",
-    "sockets", "ports", "port_work", "port_feeders", "requests", "demand", "prompts", "servers", "readings"
+    "whole": "spans", "shifts", "stays", "changes", "tracers", "cuda_threads", "known_wakers", "hidden_holders", "free_edges",
+    "roles", "ranks", "growth", "sockets"
 );
+
+/// Next, where a run has a port or a server was scraped.
+const SERVERS: &[Script] =
+    &scripts!("whole": "port_work", "port_feeders", "requests", "demand", "prompts", "servers");
 
 /// Run once for each hour that an agent recorded, which bounds their memory.
 const HOURLY: &[Script] = &scripts!(
-    "hour": "claims", "holders", "reservations", "process_work", "owners", "gpu_time", "questions"
+    "hour": "turns", "claims", "holders", "reservations", "process_work", "owners", "gpu_time", "questions"
 );
 
 /// Next, in an hour in which a traced run left its GPU idle.
-const HOURLY_THREADS: &[Script] =
-    &scripts!("hour": "thread_time", "activities", "mixes", "busy_time", "exposed_steps", "delays");
+const HOURLY_THREADS: &[Script] = &scripts!(
+    "hour": "habits", "presence", "activities", "mixes", "feeder_mixes", "busy_time", "exposed_steps", "delays"
+);
 
-/// Without a server their tables are empty, and need be made only once.
-const HOURLY_SERVERS: &[Script] = &scripts!("hour": "traffic", "server_delays", "batches");
+const HOURLY_SERVERS: &[Script] =
+    &scripts!("hour": "traffic", "server_delays", "batches", "server_steps");
 
 const HOURLY_CAUSES: &[Script] =
-    &scripts!("hour": "first_steps", "links", "steps", "answers", "verdicts");
+    &scripts!("hour": "first_steps", "peers", "stops", "links", "steps", "arrivals", "answers", "verdicts");
+
+/// With more, each hour reads only its own files.
+const FEW_HOURS: usize = 2;
 
 /// Divides each run into stages, once it is attributed.
 pub const PHASES: &[Script] = &scripts!(
@@ -70,47 +80,96 @@ pub const PHASES: &[Script] = &scripts!(
 );
 
 pub fn run(connection: &Connection, scripts: &[Script]) -> Result<(), Error> {
-    scripts.iter().try_for_each(|script| {
-        let outcome = connection.execute_batch(script.sql);
-        outcome.map_err(|error| Error::Engine(format!("{}.sql: {error}", script.name)))
+    for script in scripts {
+        let failed = |error| Error::Engine(format!("{}.sql: {error}", script.name));
+        for sql in statements(script.sql) {
+            memory::within_limit(connection, || connection.execute_batch(sql).map_err(failed))?;
+        }
+    }
+    Ok(())
+}
+
+/// A statement ends with a line that ends in a semicolon, and is no comment.
+fn statements(sql: &str) -> impl Iterator<Item = &str> {
+    let (mut start, mut end) = (0, 0);
+    sql.split_inclusive('\n').filter_map(move |line| {
+        end += line.len();
+        let is_last = line.trim_end().ends_with(';') && !line.contains("--");
+        (is_last || end == sql.len()).then(|| &sql[mem::replace(&mut start, end)..end])
     })
 }
 
 /// Fills the table behind `timeline` and `ledger`.
 pub fn attribute(connection: &Connection) -> Result<(), Error> {
     run(connection, HISTORY)?;
-    attribute_recordings(connection)?;
+    if holds(connection, "SELECT EXISTS (FROM evidence.events WHERE xid IS NOT NULL)")? {
+        run(connection, &scripts!("whole": "faults"))?;
+    } else {
+        run(connection, &scripts!("setup": "no_faults"))?;
+    }
+    let has_gauges = find_servers(connection)?;
+    attribute_recordings(connection, has_gauges)?;
     if holds(connection, "SELECT EXISTS (FROM rules.imports)")? {
         attribute_imports(connection)?;
     }
     Ok(())
 }
 
-fn attribute_recordings(connection: &Connection) -> Result<(), Error> {
+/// True if there is a table `readings`, and it has rows.
+fn find_servers(connection: &Connection) -> Result<bool, Error> {
+    let has_scrapes = holds(connection, "SELECT EXISTS (FROM rules.server_samples)")?;
+    let has_sockets = holds(connection, "SELECT EXISTS (FROM rules.sockets WHERE kind <> 'call')")?;
+    if has_scrapes || has_sockets {
+        run(connection, &scripts!("whole": "ports"))?;
+    }
+    if has_scrapes || (has_sockets && holds(connection, "SELECT EXISTS (FROM rules.ports)")?) {
+        run(connection, SERVERS)?;
+    } else {
+        run(connection, &scripts!("setup": "no_servers"))?;
+    }
+    if !has_scrapes {
+        return Ok(false);
+    }
+    run(connection, &scripts!("whole": "readings"))?;
+    holds(connection, "SELECT EXISTS (FROM rules.readings)")
+}
+
+fn attribute_recordings(connection: &Connection, has_gauges: bool) -> Result<(), Error> {
     let mut hours = connection.prepare(
         "SELECT DISTINCT unnest(rules.hours_of(start_us, end_us)) FROM rules.recorded ORDER BY 1",
     )?;
     let hours: Vec<i64> = hours.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let has_gauges = holds(connection, "SELECT EXISTS (FROM rules.readings)")?;
-    let has_servers = has_gauges || holds(connection, "SELECT EXISTS (FROM rules.servers)")?;
-    let mut has_server_tables = false;
-    for hour in hours {
-        connection.execute("SET VARIABLE whyidle_hour = ?", [hour])?;
-        run(connection, HOURLY)?;
-        if has_gauges {
-            run(connection, &scripts!("hour": "queues"))?;
-        }
-        if holds(connection, "SELECT EXISTS (FROM rules.questions)")? {
-            run(connection, HOURLY_THREADS)?;
-            if has_servers || !has_server_tables {
-                run(connection, HOURLY_SERVERS)?;
-                has_server_tables = true;
-            }
-            run(connection, HOURLY_CAUSES)?;
-        }
-        run(connection, &scripts!("hour": "attributed"))?;
+    let is_long = hours.len() > FEW_HOURS;
+    if is_long {
+        evidence::date_files(connection)?;
     }
-    Ok(())
+    let outcome = hours.into_iter().try_for_each(|hour| {
+        connection.execute("SET VARIABLE whyidle_hour = ?", [hour])?;
+        if is_long {
+            evidence::keep_to_hour(connection)?;
+        }
+        attribute_hour(connection, has_gauges)
+    });
+    if is_long { outcome.and(evidence::show_every_hour(connection)) } else { outcome }
+}
+
+fn attribute_hour(connection: &Connection, has_gauges: bool) -> Result<(), Error> {
+    run(connection, HOURLY)?;
+    if has_gauges {
+        run(connection, &scripts!("hour": "queues"))?;
+    }
+    if holds(connection, "SELECT EXISTS (FROM rules.questions)")? {
+        run(connection, HOURLY_THREADS)?;
+        let asks_about_servers = "SELECT EXISTS (FROM rules.queues)
+            OR EXISTS (FROM rules.servers SEMI JOIN (SELECT recording_id, owner AS run FROM rules.questions) USING (recording_id, run))";
+        if holds(connection, asks_about_servers)? {
+            run(connection, HOURLY_SERVERS)?;
+        } else {
+            run(connection, &scripts!("setup": "no_traffic"))?;
+        }
+        run(connection, HOURLY_CAUSES)?;
+    }
+    run(connection, &scripts!("hour": "attributed"))
 }
 
 fn attribute_imports(connection: &Connection) -> Result<(), Error> {
@@ -128,4 +187,14 @@ fn attribute_imports(connection: &Connection) -> Result<(), Error> {
 
 pub fn holds(connection: &Connection, sql: &str) -> Result<bool, Error> {
     Ok(connection.query_row(sql, [], |row| row.get(0))?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_is_cut_only_between_statements() {
+        let sql = "-- One;\nSELECT 1;\nSELECT 2 -- two;\n+ 3;\nSELECT 4";
+        let statements = Vec::from_iter(super::statements(sql));
+        assert_eq!(statements, ["-- One;\nSELECT 1;\n", "SELECT 2 -- two;\n+ 3;\n", "SELECT 4"]);
+    }
 }

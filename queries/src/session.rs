@@ -12,7 +12,7 @@ use whyidle_pipeline::{Catalog, Filter, Shelf};
 pub(crate) use self::opening::expiry;
 use crate::connection::Connection;
 use crate::pricing::Pricing;
-use crate::{Error, Need, PriceList, Treatment, parallelism, rules};
+use crate::{Error, Need, PriceList, Treatment, memory, parallelism, rules};
 
 // What a query does not name is not worked out for it. The phases and the tokens each need the ledger too.
 const LEDGER_WORDS: &[&str] = &["wait_chains", "idle_episodes", "suspected_stalls"];
@@ -80,16 +80,21 @@ impl Session {
 
     /// Runs a user's SQL, and returns the result of its last statement.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
+        self.prepare_for(sql)?;
+        parallelism::use_every_core(&self.connection)?;
+        if is_plain_query(sql) {
+            return memory::within_limit(&self.connection, || self.answer(sql));
+        }
+        self.connection.make_all()?;
+        self.answer(sql)
+    }
+
+    fn answer(&self, sql: &str) -> Result<Answer, Error> {
         let refuse = |error| match error {
             // DuckDB gives no message for text that holds no statement.
             duckdb::Error::DuckDBFailure(_, None) => Error::Query("the query is empty".into()),
             error => Error::Query(error.to_string()),
         };
-        self.prepare_for(sql)?;
-        parallelism::use_every_core(&self.connection)?;
-        if !is_plain_query(sql) {
-            self.connection.make_all()?;
-        }
         // With every view there, DuckDB can suggest the one that was meant.
         let again = |_| self.connection.make_all().and_then(|()| self.connection.prepare(sql));
         let mut statement = match self.connection.prepare(sql) {
@@ -133,7 +138,8 @@ impl Session {
             return Ok(None);
         }
         let sql = "SELECT sum(gpu_seconds) / 3600 FROM rules.priced_blocks WHERE cost IS NULL";
-        Ok(self.connection.query_row(sql, [], |row| row.get(0))?)
+        let read = || Ok(self.connection.query_row(sql, [], |row| row.get(0))?);
+        memory::within_limit(&self.connection, read)
     }
 
     /// The connection, with the ledger worked out. Its `phase` may be NULL throughout.

@@ -7,7 +7,7 @@
 -- only one asleep, and the server answers its requests several at a time.
 CREATE OR REPLACE TABLE rules.batches AS
 WITH RECURSIVE held AS MATERIALIZED (
-    SELECT question, recording_id, owner AS run, second, feeder, doubt, is_sampled, is_by_gauges, waiting_us, call_us,
+    SELECT question, recording_id, owner AS run, second, tick, feeder, doubt, is_sampled, is_by_gauges, waiting_us, call_us,
            sum(if(is_passive, held_us, 0)) AS passive_us,
            sum(if(is_passive AND cause = 'sleep' AND NOT in_loop, held_us, 0)) AS asleep_us,
            sum(if(cause = 'gil', held_us, 0)) AS gil_us,
@@ -22,18 +22,20 @@ WITH RECURSIVE held AS MATERIALIZED (
     GROUP BY ALL
     HAVING passive_us + polling_us > 5000
 ), asked AS MATERIALIZED (
-    FROM rules.requests WHERE kind = 'request' AND start_us < rules.hour_end_us() AND end_us > rules.hour_start_us()
+    FROM rules.requests WHERE kind = 'request' AND rules.is_in_hour(start_us, end_us)
 ), handlers AS MATERIALIZED (
     SELECT question, coalesce(crew, thread) AS thread, bool_or(is_answered OR end_us - start_us < 5000000) AS answers
     FROM (
-        SELECT *, unnest(rules.seconds_of(greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us()))) AS second
+        SELECT *, unnest(rules.hours_seconds(start_us, end_us)) AS second
         FROM asked
     )
     JOIN held USING (recording_id, run, second)
     LEFT JOIN rules.crews USING (recording_id, thread)
     GROUP BY ALL
+), mixes AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (recording_id, series), unnest(series, recursive := true) FROM rules.mixes SEMI JOIN held USING (recording_id)
 ), edges AS MATERIALIZED (
-    SELECT DISTINCT question, thread, waker FROM held JOIN rules.mixes USING (recording_id, second) WHERE waker IS NOT NULL
+    SELECT DISTINCT question, thread, waker FROM held JOIN mixes USING (tick) WHERE waker IS NOT NULL
 ), involved AS (
     FROM (SELECT question, feeder AS thread FROM held UNION SELECT question, thread FROM handlers)
     UNION
@@ -57,7 +59,7 @@ WITH RECURSIVE held AS MATERIALIZED (
                         AND bool_or(has_timed_out) OVER (PARTITION BY recording_id, thread, state)) AS is_on_timer
     FROM involved
     JOIN held USING (question)
-    JOIN rules.mixes USING (recording_id, second, thread)
+    JOIN mixes USING (tick, thread)
     LEFT JOIN (SELECT *, true AS is_handler FROM handlers) USING (question, thread)
     LEFT JOIN gatherers USING (recording_id, run)
     LEFT JOIN (SELECT recording_id, run, second, open_us AS asked_us FROM rules.demand) USING (recording_id, run, second)

@@ -1,4 +1,4 @@
--- One row per recording, device, second and run that the device was given to.
+-- One row per recording, device, turn and run that the device was given to.
 --
 -- An allocation is a fact about the card, so it holds in every recording of it. Only the recording
 -- that saw it can tell the run's processes from others'. A daemon that saw some needs no other's word:
@@ -17,6 +17,6 @@ SELECT recording_id, gpu_uuid, device, second, run, arg_max(workload, (is_witnes
        min(from_us) AS start_us, max(to_us) AS end_us,
        max(units) * rules.part_in(second, min(from_us), max(to_us)) AS request,
        bool_or(is_mps) AS is_mps, bool_or(is_witness) AS is_witness, bool_or(is_witness AND is_identified) AS is_identified
-FROM (SELECT *, unnest(rules.seconds_of(from_us, to_us)) AS second FROM given)
+FROM (SELECT *, unnest(rules.seconds_of(from_us, to_us)) AS second FROM given) SEMI JOIN rules.turns USING (gpu_uuid, second)
 GROUP BY recording_id, gpu_uuid, device, second, run
 QUALIFY bool_or(is_witness) = bool_or(bool_or(is_witness)) OVER (PARTITION BY recording_id, device, second);

@@ -7,28 +7,41 @@
 --
 -- Where probes give the order of the feeder's steps, `exposed_steps` decides instead.
 CREATE OR REPLACE TABLE rules.delays AS
-WITH parts AS MATERIALIZED (
-    SELECT question, doubt, traced_process AS process, rules.step_of(relation, sync_step) AS step, mixes.*
-    FROM rules.questions JOIN rules.mixes USING (recording_id, second)
-    WHERE thread = feeder
+WITH parts AS NOT MATERIALIZED (
+    FROM rules.feeder_mixes JOIN (SELECT * EXCLUDE (recording_id, thread, relation, series) FROM rules.mixes) USING (mix)
+), believed AS (
+    -- An address of libcuda on the stack is believed if it was mostly the nearest caller.
+    SELECT question, unnest(list(mix)) AS mix, true AS is_believed
+    FROM parts
+    WHERE relation IN ('gpu_wait', 'spin')
+    GROUP BY question, relation, if(relation = 'spin', '', state)
+    HAVING sum(duration_us) FILTER (cuda_call = 'other') >= sum(duration_us) / 2
+), gil_holders AS (
+    SELECT question, arg_max(name, (running_us, -thread)) AS gil_holder
+    FROM (
+        SELECT question, ran.thread, name, sum(duration_us) AS running_us
+        FROM (FROM rules.questions SEMI JOIN (FROM parts WHERE state = 'gil') USING (question))
+        JOIN (
+            SELECT process AS traced_process, thread, name, unnest(series, recursive := true)
+            FROM rules.habits JOIN rules.threads USING (recording_id, thread)
+            SEMI JOIN (SELECT recording_id, traced_process AS process FROM rules.questions) USING (recording_id, process)
+            WHERE state = 'running'
+        ) AS ran USING (tick, traced_process)
+        WHERE ran.thread <> feeder
+        GROUP BY ALL
+    )
+    GROUP BY question
 ), absorbed AS (
-    SELECT *,
-           least(active_us, busy_us - least(gpu_wait_us, greatest(busy_us - spin_us, 0))) AS from_active_us,
-           least(gpu_wait_us, busy_us - from_active_us) AS from_waits_us,
+    SELECT busy_time.*, doubt, gil_holder, growth.second IS NOT NULL AS has_grown,
+           least(active_us, busy_time.busy_us - least(gpu_wait_us, greatest(busy_time.busy_us - spin_us, 0))) AS from_active_us,
+           least(gpu_wait_us, busy_time.busy_us - from_active_us) AS from_waits_us,
            1 - from_active_us / greatest(active_us, 1) AS active_left,
            (spin_us + compute_us) * active_left AS on_cpu_left_us,
            if(driver_worked OR compute_us = 0, least(on_cpu_left_us, compute_us), on_cpu_left_us) AS compute_left_us
     FROM rules.busy_time
-), gil_holders AS (
-    SELECT question, others.name AS gil_holder
-    FROM rules.questions AS asked
-    SEMI JOIN (FROM parts WHERE state = 'gil') USING (question)
-    JOIN rules.threads AS own ON own.recording_id = asked.recording_id AND own.thread = feeder
-    JOIN rules.thread_time AS ran ON ran.recording_id = asked.recording_id AND ran.second = asked.second
-    JOIN rules.threads AS others ON others.recording_id = ran.recording_id AND others.thread = ran.thread
-    WHERE ran.state = 'running' AND ran.thread <> feeder AND others.process = own.process
-    GROUP BY question, others.thread, others.name
-    QUALIFY row_number() OVER (PARTITION BY question ORDER BY sum(duration_us) DESC, others.thread) = 1
+    JOIN (SELECT question, doubt, recording_id, traced_process AS process, second FROM rules.questions) USING (question)
+    LEFT JOIN gil_holders USING (question)
+    LEFT JOIN rules.growth USING (recording_id, process, second)
 ), remaining AS (
     SELECT *,
            -- The floor leaves the plain mix in place if the busy time absorbs everything.
@@ -39,23 +52,18 @@ WITH parts AS MATERIALIZED (
                WHEN relation = 'compute' THEN compute_left_us / compute_us
                WHEN relation IN ('queue', 'relay') THEN active_left
                ELSE 1 END) AS left_us,
-           -- An address of libcuda on the stack is believed if it was mostly the nearest caller.
-           cause = 'driver' OR (
-               (relation = 'gpu_wait' OR (relation = 'spin' AND driver_worked))
-               AND sum(duration_us) FILTER (cuda_call = 'other') OVER alike >= sum(duration_us) OVER alike / 2
-           ) AS in_driver
-    FROM parts JOIN absorbed USING (question) LEFT JOIN rules.exposed_steps USING (question, step)
-    WINDOW alike AS (PARTITION BY question, relation, if(relation = 'spin', '', state))
+           cause = 'driver' OR (is_believed AND (relation = 'gpu_wait' OR driver_worked)) AS in_driver
+    FROM parts JOIN absorbed USING (question) LEFT JOIN believed USING (question, mix) LEFT JOIN rules.exposed_steps USING (question, step)
 )
 SELECT question, state, in_loop, is_timed, duration_us, left_us,
        relation IN ('gpu_wait', 'spin') AND NOT driver_worked AS is_waiting_for_gpu,
        is_inferred AND NOT coalesce(in_driver, false) AS is_inferred,
        if(in_driver, NULL, waker) AS waker,
-       CASE WHEN in_driver THEN if(growth.second IS NULL, 'driver', 'vram_alloc')
+       CASE WHEN in_driver THEN if(has_grown, 'vram_alloc', 'driver')
             WHEN state = 'gil' THEN 'gil'
             WHEN relation = 'spin' THEN 'cpu'
             ELSE cause END AS cause,
        CASE WHEN in_driver THEN NULL WHEN state = 'gil' THEN gil_holder ELSE resource END AS resource,
        if(in_driver OR relation = 'spin', NULL, operation) AS operation,
        least(if(in_driver AND cuda_call IS DISTINCT FROM 'sync', 'medium'::rules.confidence, confidence), doubt) AS confidence
-FROM remaining LEFT JOIN gil_holders USING (question) LEFT JOIN rules.growth USING (recording_id, process, second);
+FROM remaining;

@@ -5,16 +5,16 @@
 -- kernel ran in.
 CREATE OR REPLACE TABLE rules.exposed_steps AS
 WITH ordered AS MATERIALIZED (
-    SELECT question, recording_id, device, feeder AS thread, second, questions.busy_us AS hidden_us
+    SELECT question, post, second, questions.busy_us AS hidden_us
     FROM rules.questions JOIN rules.busy_time USING (question)
     WHERE is_ordered
 ), around AS MATERIALIZED (
-    SELECT asked.question, recording_id, thread, second, near.hidden_us
+    SELECT asked.question, near.question AS neighbour, near.hidden_us
     FROM (SELECT * REPLACE (unnest(range(second - 2, second + 3)) AS second) FROM ordered) AS asked
-    JOIN ordered AS near USING (recording_id, device, thread, second)
+    JOIN ordered AS near USING (post, second)
 ), steps AS (
-    SELECT question, rules.step_of(relation, sync_step) AS step, sum(duration_us) AS step_us
-    FROM around JOIN rules.mixes USING (recording_id, second, thread)
+    SELECT around.question, step, sum(duration_us) AS step_us
+    FROM around JOIN rules.feeder_mixes ON feeder_mixes.question = neighbour
     GROUP BY ALL
 )
 SELECT question, step,

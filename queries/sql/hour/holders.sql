@@ -1,38 +1,13 @@
--- One row per recording, device, second and owner whose processes hold the device, or are about to.
+-- One row per recording, device, turn and owner whose processes hold the device, or are about to.
 --
--- A run also owns the GPU that it goes on to use, from its own start, in the seconds in which it was given
--- it, or in which nobody holds it or was given it. A daemon's runs can last for weeks, so theirs reach
--- back only an hour from each hold.
+-- One that is only about to counts in the seconds in which it was given the device, or in which nobody holds it or was
+-- given it.
 CREATE OR REPLACE TABLE rules.holders AS
-WITH holds AS (
-    SELECT * EXCLUDE (process, tracer_id, traced_process, work) FROM rules.holds
-), intervals AS (
-    SELECT *, true AS is_holding FROM holds
-    UNION ALL BY NAME
-    SELECT * EXCLUDE (memory_bytes, start_us, end_us, run_start_us, run_end_us), false AS is_holding,
-           min(run_start_us) AS start_us,
-           -- A program that lets go as it exits has held the GPU to its end.
-           if(min(run_end_us) - max(holds.end_us) < 1000000, min(run_end_us), max(holds.end_us)) AS end_us
-    FROM holds
-    WHERE run_start_us IS NOT NULL AND is_command
-    GROUP BY ALL
-    UNION ALL BY NAME
-    SELECT * EXCLUDE (memory_bytes, start_us, end_us), false AS is_holding,
-           greatest(run_start_us, holds.start_us - 3600000000, max(holds.end_us) OVER (
-               PARTITION BY recording_id, device, owner ORDER BY holds.start_us ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-           )) AS start_us,
-           if(run_end_us - holds.end_us < 1000000, run_end_us, holds.end_us) AS end_us
-    FROM holds
-    WHERE run_start_us IS NOT NULL AND NOT is_command
-), present AS (
+WITH present AS (
     SELECT *, min(start_us) OVER together AS from_us, max(end_us) OVER together AS to_us,
            bool_or(is_command OR owner IS DISTINCT FROM run) OVER together AS has_whole_second
-    FROM (
-        SELECT *, unnest(rules.seconds_of(
-            greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us())
-        )) AS second
-        FROM intervals
-    )
+    FROM (SELECT *, unnest(rules.hours_seconds(start_us, end_us)) AS second FROM rules.stays WHERE rules.is_in_hour(start_us, end_us))
+    SEMI JOIN rules.turns USING (gpu_uuid, second)
     LEFT JOIN (SELECT recording_id, device, second, run AS owner, true AS was_given FROM rules.claims)
         USING (recording_id, device, second, owner)
     WINDOW together AS (PARTITION BY recording_id, device, second)

@@ -1,19 +1,24 @@
--- One row per thread, second and part of its time. A part either passes on to a `waker`, or ends in
+-- One row per thread and part of its time, with its `series`. A part either passes on to a `waker`, or ends in
 -- a `cause`. `relation` says how the part can overlap the GPU's work.
 CREATE OR REPLACE TABLE rules.mixes AS
-WITH present AS (
-    SELECT recording_id, second, thread AS waker, true AS is_present,
-           -- The driver's own thread waits for the GPU, and then wakes those that synchronize.
-           bool_or(state = 'gpu_device' OR (
-               in_cuda AND coalesce(ended_by, '') NOT IN ('thread', 'guess') AND cuda_call IS DISTINCT FROM 'sync'
-           )) AS is_drivers,
-           sum(duration_us) FILTER (state IN ('running', 'runnable', 'throttled')) AS waker_active_us
-    FROM rules.thread_time
-    GROUP BY recording_id, second, thread
-), cuda_threads AS (
-    SELECT DISTINCT recording_id, thread AS waker, process AS cuda_process FROM rules.cuda_signs
+WITH woken AS MATERIALIZED (
+    SELECT activities.rowid AS activity, activities.thread, waker, coalesce(wakers.process = threads.process, false) AS is_by_launcher,
+           unnest(series, recursive := true)
+    FROM rules.activities
+    LEFT JOIN rules.threads USING (recording_id, thread)
+    LEFT JOIN rules.cuda_threads AS wakers ON wakers.recording_id = activities.recording_id AND wakers.thread = waker
+    WHERE waker IS NOT NULL
+), split AS (
+    -- What its waker did can differ from second to second.
+    SELECT activity, if(active_us IS NULL, NULL, true) AS is_present, is_drivers, active_us >= 0.8 * awaited_us AS is_relieved,
+           list({tick: tick, duration_us: duration_us}) AS split_series
+    FROM woken
+    LEFT JOIN (SELECT * RENAME (thread AS waker) FROM rules.presence) USING (tick, waker)
+    LEFT JOIN (SELECT tick, thread, waker, sum(duration_us) AS awaited_us FROM woken WHERE is_by_launcher GROUP BY ALL)
+        USING (tick, thread, waker)
+    GROUP BY ALL
 ), judged AS (
-    SELECT recording_id, second, thread, duration_us, state, cuda_call, sync_step, ended_by, is_sampled,
+    SELECT recording_id, thread, coalesce(split_series, series) AS series, state, cuda_call, sync_step, ended_by, is_sampled,
            detail IS NOT DISTINCT FROM 'event_loop' AS in_loop,
            coalesce(has_timeout, false) AS is_timed, ended_by IS NOT DISTINCT FROM 'interrupt' AS has_timed_out,
            if(state = 'file' OR in_loop, detail, NULL) AS operation,
@@ -26,9 +31,7 @@ WITH present AS (
                 -- Woken by any other thread, the address of libcuda on its stack was a stale one.
                 WHEN in_cuda AND state IN ('futex', 'timer', 'pipe') AND coalesce(is_drivers, true) THEN 'gpu_wait'
                 -- A sibling that launches in its place, as PyTorch's backward pass does.
-                WHEN state = 'futex' AND cuda_process = process
-                     AND waker_active_us >= 0.8 * sum(duration_us) OVER (PARTITION BY recording_id, second, thread, waker)
-                     THEN 'relay'
+                WHEN state = 'futex' AND is_relieved THEN 'relay'
                 ELSE 'wait' END AS relation,
            -- Causes that the state alone does not give.
            CASE WHEN state = 'runnable' AND is_polling THEN 'polling'
@@ -45,17 +48,16 @@ WITH present AS (
            -- The waker was traced, but its evidence for this second is missing.
            passes_on AND ended_by IS NOT DISTINCT FROM 'thread' AND is_present IS NULL AS is_cut_off,
            meanings.* EXCLUDE (state), resource, threads.name AS thread_name, cgroup
-    FROM rules.activities
+    FROM (SELECT *, rowid AS activity FROM rules.activities)
+    LEFT JOIN split USING (activity)
     LEFT JOIN rules.meanings USING (state)
     LEFT JOIN (SELECT DISTINCT recording_id, source = 'proc' AS is_sampled FROM rules.coverage) USING (recording_id)
     LEFT JOIN rules.roles USING (resource)
-    LEFT JOIN present USING (recording_id, second, waker)
-    LEFT JOIN cuda_threads USING (recording_id, waker)
     LEFT JOIN rules.threads USING (recording_id, thread)
     LEFT JOIN (SELECT recording_id, process, cgroup FROM rules.processes) USING (recording_id, process)
 )
-SELECT recording_id, second, thread, relation, state, in_loop, is_timed, has_timed_out, operation, cuda_call, sync_step, is_inferred,
-       next_thread AS waker,
+SELECT row_number() OVER () AS mix, recording_id, thread, relation, state, in_loop, is_timed, has_timed_out, operation, cuda_call,
+       sync_step, is_inferred, next_thread AS waker,
        CASE WHEN next_thread IS NOT NULL THEN NULL
             WHEN known_cause IS NOT NULL THEN known_cause
             WHEN is_cut_off THEN 'unknown'
@@ -78,7 +80,5 @@ SELECT recording_id, second, thread, relation, state, in_loop, is_timed, has_tim
             -- A lock's other side is known to be outside only if it has ended the wait.
             WHEN judged.cause = 'lock' AND state <> 'file_lock' THEN if(ended_by = 'outsider', 'high', 'low')
             ELSE coalesce(judged.confidence, 'low') END::rules.confidence AS confidence,
-       sum(duration_us) AS duration_us
-FROM judged
-WHERE duration_us > 0
-GROUP BY ALL;
+       list_filter(series, lambda moment: moment.duration_us > 0) AS series
+FROM judged;

@@ -1,15 +1,18 @@
--- `reservations`, with each owner's share of the busy time on the used basis.
+-- `reservations` second by second, with each owner's share of the busy time on the used basis.
 --
 -- That is its own work by NVML's figures, and its part of a pool: the work of an MPS server, or of a
 -- holder that could be anyone's. Parts of the pool, and of a second with no figures, are assumed.
 CREATE OR REPLACE TABLE rules.owners AS
-WITH candidates AS (
+WITH reservations AS NOT MATERIALIZED (
+    SELECT reservations.* REPLACE (unnest(range(second, end_second)) AS second), second AS turn
+    FROM rules.reservations JOIN rules.turns USING (gpu_uuid, second)
+), candidates AS (
     -- Who can have worked: the holders, or every claimant if one of those could be anyone's.
     SELECT recording_id, device, second, owner, share, share_method, memory_bytes, is_mps_client,
            bool_or(is_in_doubt AND was_given AND NOT is_holding) OVER sharers AS is_unmatched,
            if(is_unmatched, was_given, is_holding OR NOT bool_or(is_holding) OVER sharers) AS may_work,
            is_mps_client OR bool_or(is_mps_server) OVER sharers AS is_under_mps
-    FROM rules.reservations
+    FROM reservations
     WHERE NOT is_alone
     WINDOW sharers AS (PARTITION BY recording_id, device, second)
 ), assumed AS (
@@ -50,4 +53,4 @@ WITH candidates AS (
 SELECT reservations.* EXCLUDE (memory_bytes, is_mps_client, is_alone),
        coalesce(used_share, if(is_alone, 1, 0)) AS used_share,
        coalesce(used_method, if(is_alone, 'exclusive', 'used')) AS used_method
-FROM rules.reservations LEFT JOIN used USING (recording_id, device, second, owner);
+FROM reservations LEFT JOIN used USING (recording_id, device, second, owner);

@@ -4,11 +4,18 @@
 -- The thread is the one that next feeds the GPU for the holder, else the one that last did. Where
 -- it is not alive, the holder's main thread stands in, and then the run's first thread. Holders of
 -- one run that all work on the GPU share its idle time by their work.
+--
+-- `seat` numbers each holder on a device, and `post` each feeder of one.
 CREATE OR REPLACE TABLE rules.questions AS
-WITH idle AS (
-    SELECT recording_id, device, second, owner, is_sampled, busy_us, busy_us * used_share AS own_busy_us, covered_us
+WITH seconds AS MATERIALIZED (
+    SELECT recording_id, device, turn, owner, is_sampled, covered_us,
+           list({second: second, busy_us: busy_us, own_busy_us: busy_us * used_share}) AS series
     FROM rules.gpu_time JOIN rules.owners USING (recording_id, device, second)
     WHERE observed_us > busy_us AND traced AND share > 0
+    GROUP BY ALL
+), idle AS NOT MATERIALIZED (
+    -- The seconds of a turn have the same answer, if they are covered alike.
+    SELECT * EXCLUDE (series) RENAME (turn AS second) FROM seconds
 ), holds AS MATERIALIZED (
     SELECT * EXCLUDE (is_sampled), count(DISTINCT device) FILTER (work > 0) OVER (PARTITION BY recording_id, process) AS gpus
     FROM rules.holds WHERE traced
@@ -16,7 +23,7 @@ WITH idle AS (
 ), lives AS (
     -- A run can have thousands of holders, one after another. Only a living one can explain a second.
     SELECT recording_id AS tracer_id, process AS traced_process, min(start_us) AS born_us, max(end_us) AS died_us
-    FROM rules.threads
+    FROM rules.threads SEMI JOIN (SELECT tracer_id AS recording_id, traced_process AS process FROM holds) USING (recording_id, process)
     GROUP BY ALL
     HAVING born_us < rules.hour_end_us() AND died_us > rules.hour_start_us()
 ), holders AS (
@@ -51,16 +58,20 @@ WITH idle AS (
     FROM candidates JOIN rules.threads ON threads.recording_id = tracer_id AND threads.thread = candidates.thread
     WHERE rules.part_in(second, start_us, end_us) > 0
     QUALIFY row_number() OVER (
-        PARTITION BY candidates.recording_id, device, second, owner, traced_process ORDER BY presence DESC, preference
+        PARTITION BY candidates.recording_id, device, second, owner, covered_us, traced_process ORDER BY presence DESC, preference
     ) = 1
 ), chosen AS (
     FROM alive
-    WINDOW rivals AS (PARTITION BY recording_id, device, second, owner)
+    WINDOW rivals AS (PARTITION BY recording_id, device, second, owner, covered_us)
     QUALIFY (is_holding AND work > 0 AND presence = max(presence) OVER rivals)
          OR row_number() OVER (rivals ORDER BY presence DESC, is_holding DESC, work DESC, score DESC, preference, thread) = 1
+), weighed AS (
+    SELECT recording_id AS gpu_recording_id, tracer_id AS recording_id, device, owner, traced_process, thread AS feeder,
+           doubt::rules.confidence AS doubt, is_sampled, preference = 4 AS is_stand_in,
+           (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, device, second, owner, covered_us) AS weight,
+           dense_rank() OVER (ORDER BY tracer_id, device, owner, traced_process) AS seat,
+           dense_rank() OVER (ORDER BY tracer_id, device, thread) AS post, series
+    FROM chosen JOIN (SELECT * EXCLUDE (is_sampled) RENAME (turn AS second) FROM seconds) USING (recording_id, device, second, owner, covered_us)
 )
-SELECT row_number() OVER () AS question, recording_id AS gpu_recording_id, tracer_id AS recording_id,
-       device, second, owner, traced_process, thread AS feeder, busy_us, own_busy_us, doubt::rules.confidence AS doubt,
-       is_sampled, preference = 4 AS is_stand_in,
-       (work + 1) / sum(work + 1) OVER (PARTITION BY chosen.recording_id, device, second, owner) AS weight
-FROM chosen;
+SELECT row_number() OVER () AS question, * EXCLUDE (tracer), rules.tick_of(tracer, second) AS tick
+FROM (SELECT * EXCLUDE (series), unnest(series, recursive := true) FROM weighed JOIN rules.tracers USING (recording_id));

@@ -1,4 +1,4 @@
--- One row per recording, device, second and owner, with its share on the reserved basis.
+-- One row per recording, device, turn and owner, with its share on the reserved basis.
 --
 -- `owner` is whose threads explain the time, and `payer` whose time it is. A claimant is a run that was
 -- given the device; a stranger is any other that holds it.

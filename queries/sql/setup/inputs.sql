@@ -12,6 +12,7 @@ CREATE SCHEMA evidence;
 CREATE SCHEMA rules;
 
 CREATE TABLE rules.files (table_name VARCHAR, pattern VARCHAR);
+CREATE TABLE rules.file_times (table_name VARCHAR, pattern VARCHAR, start_us BIGINT, end_us BIGINT);
 
 -- One row; NULL means no limit.
 CREATE TABLE rules.scope (since_us BIGINT, until_us BIGINT, run VARCHAR);
@@ -31,6 +32,13 @@ CREATE MACRO rules.hour_start_us() AS getvariable('whyidle_hour')::BIGINT * 3600
 CREATE MACRO rules.hour_end_us() AS rules.hour_start_us() + 3600000000;
 CREATE MACRO rules.hour_start() AS make_timestamptz(rules.hour_start_us());
 CREATE MACRO rules.hour_end() AS make_timestamptz(rules.hour_end_us());
+CREATE MACRO rules.is_in_hour(start_us, end_us) AS start_us < rules.hour_end_us() AND end_us > rules.hour_start_us();
+CREATE MACRO rules.hours_seconds(start_us, end_us) AS
+    rules.seconds_of(greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us()));
+
+-- A tick is a recording and a second of that hour in one number, which joins far faster. `tracers` numbers the recordings.
+CREATE MACRO rules.tick_of(tracer, second) AS (tracer * 3600 + second % 3600)::INTEGER;
+CREATE MACRO rules.second_of(tick) AS getvariable('whyidle_hour')::BIGINT * 3600 + tick % 3600;
 
 -- The end of something that has not ended.
 CREATE MACRO rules.end_us(ended_at) AS coalesce(epoch_us(ended_at), 9000000000000000000);

@@ -43,6 +43,8 @@ CREATE MACRO rules.step_of(relation, sync_step) AS if(relation = 'gpu_wait', 100
 
 -- Ordered, so that `least` gives the weakest link of a chain.
 CREATE TYPE rules.confidence AS ENUM ('low', 'medium', 'high');
+-- The same for two that are not NULL, ten times as fast.
+CREATE MACRO rules.weaker(one, other) AS if(one < other, one, other);
 
 -- The other Xids are an application's own errors, after which the GPU is as good as before.
 CREATE MACRO rules.is_fatal(xid) AS xid NOT IN (13, 31, 43, 45, 68, 109);

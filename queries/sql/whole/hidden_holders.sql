@@ -11,13 +11,15 @@ WITH held AS (
     SELECT *, epoch_us(ts) AS at_us,
            at_us - if(method = 'dcgm', greatest(60000000, 2 * (epoch_us(end_ts) - at_us)), 0) AS earliest_us,
            if(method = 'dcgm', epoch_us(end_ts) + 30000000, at_us) AS latest_us
-    FROM rules.samples
-    WHERE busy_percent > 0
+    FROM (SELECT *, epoch_us(ts) // 60000000 AS minute FROM rules.samples WHERE busy_percent > 0)
+    -- Nearly all work is in a minute that is held throughout, and need not be looked at.
+    ANTI JOIN (SELECT recording_id, device, unnest(range(start_us // 60000000 + 1, end_us // 60000000)) AS minute FROM rules.holds)
+        USING (recording_id, device, minute)
 ), stray_work AS (
     -- Work with no holder anywhere near it: inside a container, NVML drops processes from its list.
     -- Less than a second of it in ten minutes can be a process that came and went between two polls,
     -- and a sample from GPM or DCGM lasts its whole interval however little work it had.
-    SELECT work.recording_id, work.device, at_us // 60000000 AS minute
+    SELECT work.recording_id, work.device, minute
     FROM work
     ASOF LEFT JOIN held ON held.recording_id = work.recording_id AND held.device = work.device AND latest_us >= from_us
     -- The ring also remembers work from when nobody was asking for holders.

@@ -10,7 +10,7 @@ use whyidle_pipeline::{Caching, Catalog, Data, Filter, Progress, Shelf, Timestam
 use super::{Request, Session};
 use crate::connection::Connection;
 use crate::pricing::Pricing;
-use crate::{Accounting, Basis, Error, Need, evidence, parallelism, rules};
+use crate::{Accounting, Basis, Error, Need, evidence, memory, parallelism, rules};
 
 impl Session {
     /// Fails rather than open on nothing: an empty ledger would look like an answer.
@@ -128,6 +128,9 @@ impl Session {
                 &self.connection,
                 catalog.files().map(|(_, path)| path),
             )?;
+        }
+        if !parallelism::are_few_bytes(catalog.files().map(|(_, path)| path)) {
+            memory::set_limit(&self.connection);
         }
         evidence::attach(&self.connection, &catalog)?;
         self.catalog = catalog;

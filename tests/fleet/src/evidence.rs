@@ -7,19 +7,20 @@ use whyidle_pipeline::{Data, Evidence, Spooling, Writer};
 use crate::cast::{FEEDER, PORT, Role, WORKER};
 use crate::inventory::Inventory;
 use crate::plan::{DAY, Host, Life, Minutes, Stint, at, cut};
+use crate::replay::Replay;
 use crate::seconds::Seconds;
 
 /// It divides a day, so no segment has two dates.
 const SEGMENT_MINUTES: i64 = 5;
 
-pub fn write(data: &Data, host: &Host) -> Result<()> {
+pub fn write(data: &Data, host: &Host, replay: Option<&Replay>) -> Result<()> {
     // A bucket's default spool is that of this machine's own agent.
     let spool = tempfile::TempDir::with_prefix("whyidle-")?;
     let spooling = Spooling { folder: Some(spool.path().into()), ..Spooling::default() };
     for life in &host.lives {
         let mut writer = Writer::open_with(data, &life.id, &spooling)?;
         for span in cut(&life.span, SEGMENT_MINUTES) {
-            writer.append(&segment(host, life, &span))?;
+            writer.append(&segment(host, life, &span, replay))?;
             writer.upload()?;
         }
         writer.finish()?;
@@ -27,7 +28,7 @@ pub fn write(data: &Data, host: &Host) -> Result<()> {
     Ok(())
 }
 
-fn segment(host: &Host, life: &Life, span: &Minutes) -> Evidence {
+fn segment(host: &Host, life: &Life, span: &Minutes, replay: Option<&Replay>) -> Evidence {
     let mut evidence = Evidence::new(&life.id, &host.origin);
     // A row that grows is written again from the same start: the recording's, or the day's.
     let since = life.span.start.max(span.start - span.start % DAY);
@@ -47,6 +48,10 @@ fn segment(host: &Host, life: &Life, span: &Minutes) -> Evidence {
             source: "kubelet".into(),
             is_identified: true,
         }));
+        if let Some(replay) = replay {
+            replay.add(&mut evidence, host, stint, &part);
+            continue;
+        }
         describe_holder(&mut evidence, life, stint, &part, &so_far);
         part.for_each(|minute| seconds.add_minute(host, stint, minute));
     }

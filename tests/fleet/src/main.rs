@@ -5,6 +5,7 @@ mod evidence;
 mod inventory;
 mod ledgers;
 mod plan;
+mod replay;
 mod seconds;
 
 use std::fs;
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 use whyidle_pipeline::{Caching, Data, Depth, Filter, Shelf, Timestamp};
 
 use crate::plan::{DAY, Planner, at, minute_of};
+use crate::replay::{Job, Replay};
 
 /// A minute or two of writing, and as long for each read of it.
 const MAX_EVIDENCE_GPU_HOURS: i64 = 200;
@@ -57,6 +59,9 @@ struct Flags {
     /// Write stored ledgers and no evidence: quick enough for a large fleet
     #[arg(long)]
     compacted: bool,
+    /// Run this one job on every GPU throughout, with all its threads
+    #[arg(long, conflicts_with = "compacted")]
+    job: Option<Job>,
 }
 
 fn main() -> Result<()> {
@@ -85,12 +90,14 @@ fn main() -> Result<()> {
         if stderr().is_terminal() {
             eprint!("host {} of {}\r", index + 1, flags.hosts);
         }
-        planner.host(index)
+        if flags.job.is_some() { planner.steady_host(index) } else { planner.host(index) }
     });
     let kind = if flags.compacted {
         ledgers::store(&data, hosts).map(|()| "stored ledgers")?
     } else {
-        hosts.into_iter().try_for_each(|host| evidence::write(&data, &host)).map(|()| "evidence")?
+        let replay = flags.job.map(Replay::of).transpose()?;
+        let write = |host| evidence::write(&data, &host, replay.as_ref());
+        hosts.into_iter().try_for_each(write).map(|()| "evidence")?
     };
     let [from, to] = [span.start, span.end].map(|minute| at(minute).to_jiff());
     println!("Made up {gpu_hours:.1} GPU-hours from {from} to {to}, as {kind} in {data}");

@@ -117,6 +117,18 @@ impl Planner {
         }
     }
 
+    /// One whose agent never stops, and whose GPUs each have one trainer throughout.
+    pub fn steady_host(&mut self, index: u32) -> Host {
+        let (span, gpus) = (self.span.clone(), self.gpus as usize);
+        let stint = |gpu| {
+            self.deck = vec![USES[0]];
+            let stint = self.stint(gpu, span.start, gpu as i64);
+            Stint { span: span.clone(), busy_percents: Vec::new(), ..stint }
+        };
+        let stints = (0..gpus).map(stint).collect();
+        Host { stints, lives: self.lives(false), ..self.host(index) }
+    }
+
     fn stint(&mut self, gpu: usize, start: i64, number: i64) -> Stint {
         if self.deck.is_empty() {
             self.deck = USES.to_vec();

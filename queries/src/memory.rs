@@ -1,0 +1,80 @@
+//! Holds a session on much evidence to a limit, past which DuckDB moves its tables to the session's temporary folder.
+//!
+//! Some work cannot be moved there, and fails instead. So the limit holds only for work that can be tried again with more.
+
+use crate::Error;
+use crate::connection::Connection;
+
+/// With what DuckDB does not count, the process then stays under a gigabyte.
+const LIMIT_MIB: u64 = 512;
+/// After this, DuckDB's own limit is the last word.
+const MOST_MIB: u64 = 4096;
+
+pub fn set_limit(connection: &Connection) {
+    connection.limit_mib.set(Some(LIMIT_MIB));
+}
+
+/// `work` must change nothing if it fails.
+pub fn within_limit<T>(
+    connection: &Connection,
+    mut work: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    // Taken, so that work within this work has no limit of its own to lift.
+    let Some(first_mib) = connection.limit_mib.take() else { return work() };
+    let mut limit_mib = first_mib;
+    let outcome = loop {
+        let is_limited = limit_mib <= MOST_MIB;
+        let set = if is_limited {
+            connection.execute("SET memory_limit = ?", [format!("{limit_mib} MiB")])
+        } else {
+            connection.execute("RESET memory_limit", [])
+        };
+        match set.map_err(Error::from).and_then(|_| work()) {
+            Err(error) if is_limited && is_out_of_room(&error) => limit_mib *= 2,
+            outcome => break outcome,
+        }
+    };
+    connection.limit_mib.set(Some(first_mib));
+    let lifted = connection.execute_batch("RESET memory_limit");
+    outcome.and_then(|value| Ok(lifted.map(|()| value)?))
+}
+
+/// In memory, or in the temporary folder.
+fn is_out_of_room(error: &Error) -> bool {
+    let text = error.to_string();
+    [
+        "Out of Memory Error",
+        "No space left on device",
+        "could not allocate",
+        "failed to allocate",
+        "failed to pin",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_that_cannot_spill_gets_more_and_the_limit_is_lifted_after() {
+        let connection = Connection::open_in_memory().unwrap();
+        let setting = || {
+            let sql = "SELECT current_setting('memory_limit')";
+            connection.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()
+        };
+        let unlimited = setting();
+        connection.limit_mib.set(Some(8));
+        let mut limits = Vec::new();
+        let length: i64 = within_limit(&connection, || {
+            limits.push(setting());
+            let sql = "SELECT len(list(range)) FROM range(2000000)";
+            Ok(connection.query_row(sql, [], |row| row.get(0))?)
+        })
+        .unwrap();
+        assert_eq!(length, 2_000_000);
+        assert_eq!(limits[..2], ["8.0 MiB", "16.0 MiB"]);
+        assert_eq!((setting(), connection.limit_mib.get()), (unlimited, Some(8)));
+    }
+}
