@@ -42,15 +42,7 @@ pub fn within_limit<T>(
 /// In memory, or in the temporary folder.
 fn is_out_of_room(error: &Error) -> bool {
     let text = error.to_string();
-    [
-        "Out of Memory Error",
-        "No space left on device",
-        "could not allocate",
-        "failed to allocate",
-        "failed to pin",
-    ]
-    .iter()
-    .any(|sign| text.contains(sign))
+    ["Out of Memory Error", "No space left on device"].iter().any(|sign| text.contains(sign))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use crate::Error;
 use crate::connection::Connection;
 
 const FEW_BYTES: u64 = 1 << 20;
+const FEW_GPUS: i64 = 8;
 const FEW_GPU_SECONDS: f64 = 3600.0;
 
 pub fn use_every_core(connection: &Connection) -> Result<(), Error> {
@@ -35,6 +36,23 @@ pub fn widen_for_much_time(connection: &Connection) -> Result<(), Error> {
     let sql = "SELECT coalesce(sum(end_us - start_us), 0) / 1e6 FROM rules.wanted";
     let seconds: f64 = connection.query_row(sql, [], |row| row.get(0))?;
     if seconds > FEW_GPU_SECONDS { use_every_core(connection) } else { Ok(()) }
+}
+
+/// Runs the hourly rules. An hour of one host is too little to share, and a thread that waits for another spins.
+pub fn by_the_hour(
+    connection: &Connection,
+    work: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    let sql =
+        "SELECT count(DISTINCT gpu_uuid), current_setting('threads')::BIGINT FROM rules.recorded";
+    let (gpus, threads): (i64, i64) = connection.query_row(sql, [], |row| row.try_into())?;
+    if gpus > FEW_GPUS || threads == 1 {
+        return work();
+    }
+    connection.execute_batch("SET threads = 1")?;
+    let outcome = work();
+    let restored = connection.execute("SET threads = ?", [threads]);
+    outcome.and(restored.map(drop).map_err(Error::from))
 }
 
 /// Each job is a session, whose memory counts more than the cores that it leaves unused.

@@ -3,7 +3,7 @@
 use std::mem;
 
 use crate::connection::Connection;
-use crate::{Error, evidence, memory};
+use crate::{Error, evidence, memory, parallelism};
 
 /// Raised whenever a change to the rules can change a ledger made from the same evidence.
 pub const RULE_VERSION: u32 = 3;
@@ -67,8 +67,7 @@ const HOURLY_THREADS: &[Script] = &scripts!(
 const HOURLY_SERVERS: &[Script] =
     &scripts!("hour": "traffic", "server_delays", "batches", "server_steps");
 
-const HOURLY_CAUSES: &[Script] =
-    &scripts!("hour": "first_steps", "peers", "stops", "links", "steps", "arrivals", "answers", "verdicts");
+const HOURLY_CAUSES: &[Script] = &scripts!("hour": "first_steps", "peers", "stops", "links", "steps", "arrivals", "answers", "verdicts", "tidy");
 
 /// With more, each hour reads only its own files.
 const FEW_HOURS: usize = 2;
@@ -108,7 +107,7 @@ pub fn attribute(connection: &Connection) -> Result<(), Error> {
         run(connection, &scripts!("setup": "no_faults"))?;
     }
     let has_gauges = find_servers(connection)?;
-    attribute_recordings(connection, has_gauges)?;
+    parallelism::by_the_hour(connection, || attribute_recordings(connection, has_gauges))?;
     if holds(connection, "SELECT EXISTS (FROM rules.imports)")? {
         attribute_imports(connection)?;
     }

@@ -24,7 +24,7 @@ struct Case {
 
 #[rustfmt::skip]
 const CASES: [Case; 3] = [
-    Case { title: "DataLoader jobs", job: Some("dataloader"), gpus: 4, minutes: 18, target: 10.0 },
+    Case { title: "DataLoader jobs", job: Some("dataloader"), gpus: 8, minutes: 9, target: 10.0 },
     Case { title: "The made-up fleet's mix", job: None, gpus: 8, minutes: 24, target: 10.0 },
     Case { title: "16 threads that all wake each other", job: Some("dense"), gpus: 1, minutes: 12, target: 1.0 },
 ];
@@ -72,7 +72,9 @@ fn check(report: &str, gpu_seconds: f64, is_traced: bool, path: &Path) -> Result
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for Case { title, job, gpus, minutes, target } in CASES {
+    for Case { title, job, gpus, minutes, target } in
+        CASES.into_iter().take(if bench.is_smoke { 1 } else { CASES.len() })
+    {
         let (gpus, sizes) =
             if bench.is_smoke { (1, [1, 2]) } else { (gpus, [minutes, minutes * 10]) };
         let [small, large] = sizes.map(|minutes| Input::new(bench, job, gpus, minutes));

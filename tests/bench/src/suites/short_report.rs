@@ -13,7 +13,7 @@ use crate::row::Row;
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let empty = bench.input("empty-recording", |folder| record_nothing(bench, folder))?;
-    let sizes = if bench.is_smoke { [(1, 1); 3] } else { [(1, 1), (1, 10), (8, 10)] };
+    let sizes = if bench.is_smoke { [(1, 1), (1, 2), (2, 1)] } else { [(1, 1), (1, 10), (8, 10)] };
     let [a, b, c] =
         sizes.map(|(gpus, minutes)| Input::new(bench, Some("dataloader"), gpus, minutes));
     let arms = [None, Some(&a?), Some(&b?), Some(&c?)];
