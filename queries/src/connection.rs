@@ -7,6 +7,7 @@ use std::ops::Deref;
 
 use duckdb::{Params, Result, Row, Statement};
 
+use crate::memory::Limits;
 use crate::rules::Script;
 
 /// Schemas that have tables with the names of views.
@@ -16,14 +17,13 @@ pub struct Connection {
     inner: duckdb::Connection,
     /// The scripts that have not run yet. Each needs only those before it.
     offered: RefCell<Vec<&'static Script>>,
-    /// For [`crate::memory`].
-    pub limit_mib: Cell<Option<u64>>,
+    pub limits: Cell<Option<Limits>>,
 }
 
 impl Connection {
     pub fn open_in_memory() -> Result<Self> {
         let inner = duckdb::Connection::open_in_memory()?;
-        Ok(Self { inner, offered: RefCell::default(), limit_mib: Cell::default() })
+        Ok(Self { inner, offered: RefCell::default(), limits: Cell::default() })
     }
 
     /// From now on, what these scripts make is as good as there.

@@ -6,12 +6,28 @@ use crate::Error;
 use crate::connection::Connection;
 
 /// With what DuckDB does not count, the process then stays under a gigabyte.
-const LIMIT_MIB: u64 = 512;
-/// After this, DuckDB's own limit is the last word.
+const FIRST_MIB: u64 = 512;
 const MOST_MIB: u64 = 4096;
 
-pub fn set_limit(connection: &Connection) {
-    connection.limit_mib.set(Some(LIMIT_MIB));
+/// The limits to try, each twice the last. DuckDB's own, which follows the machine or the container, comes after them.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    first_mib: u64,
+    most_mib: u64,
+}
+
+pub fn set_limit(connection: &Connection) -> Result<(), Error> {
+    let sql = "SELECT (parse_formatted_bytes(current_setting('memory_limit')) >> 20)::UBIGINT";
+    let own_mib: u64 = connection.query_row(sql, [], |row| row.get(0))?;
+    connection.limits.set(Some(Limits { first_mib: FIRST_MIB, most_mib: own_mib.min(MOST_MIB) }));
+    Ok(())
+}
+
+/// Leaves the limit to a user whose SQL may set one.
+pub fn give_way_to(connection: &Connection, sql: &str) {
+    if ["memory_limit", "max_memory"].iter().any(|name| sql.to_lowercase().contains(name)) {
+        connection.limits.set(None);
+    }
 }
 
 /// `work` must change nothing if it fails.
@@ -20,10 +36,10 @@ pub fn within_limit<T>(
     mut work: impl FnMut() -> Result<T, Error>,
 ) -> Result<T, Error> {
     // Taken, so that work within this work has no limit of its own to lift.
-    let Some(first_mib) = connection.limit_mib.take() else { return work() };
-    let mut limit_mib = first_mib;
+    let Some(limits) = connection.limits.take() else { return work() };
+    let mut limit_mib = limits.first_mib;
     let outcome = loop {
-        let is_limited = limit_mib <= MOST_MIB;
+        let is_limited = limit_mib <= limits.most_mib;
         let set = if is_limited {
             connection.execute("SET memory_limit = ?", [format!("{limit_mib} MiB")])
         } else {
@@ -34,7 +50,7 @@ pub fn within_limit<T>(
             outcome => break outcome,
         }
     };
-    connection.limit_mib.set(Some(first_mib));
+    connection.limits.set(Some(limits));
     let lifted = connection.execute_batch("RESET memory_limit");
     outcome.and_then(|value| Ok(lifted.map(|()| value)?))
 }
@@ -57,7 +73,7 @@ mod tests {
             connection.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap()
         };
         let unlimited = setting();
-        connection.limit_mib.set(Some(8));
+        connection.limits.set(Some(Limits { first_mib: 8, most_mib: 16 }));
         let mut limits = Vec::new();
         let length: i64 = within_limit(&connection, || {
             limits.push(setting());
@@ -66,7 +82,7 @@ mod tests {
         })
         .unwrap();
         assert_eq!(length, 2_000_000);
-        assert_eq!(limits[..2], ["8.0 MiB", "16.0 MiB"]);
-        assert_eq!((setting(), connection.limit_mib.get()), (unlimited, Some(8)));
+        assert_eq!(limits, ["8.0 MiB", "16.0 MiB", &unlimited]);
+        assert!(setting() == unlimited && connection.limits.get().is_some());
     }
 }

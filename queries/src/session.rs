@@ -85,6 +85,7 @@ impl Session {
         if is_plain_query(sql) {
             return memory::within_limit(&self.connection, || self.answer(sql));
         }
+        memory::give_way_to(&self.connection, sql);
         self.connection.make_all()?;
         self.answer(sql)
     }

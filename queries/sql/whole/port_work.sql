@@ -17,13 +17,13 @@ WITH held AS MATERIALIZED (
     )
     GROUP BY ALL
 ), workers AS MATERIALIZED (
-    SELECT recording_id, gpu_uuid AS device, second, run,
-           sum(busy_percent) / sum(sum(busy_percent)) OVER (PARTITION BY recording_id, gpu_uuid, second) AS named_share
+    SELECT recording_id, gpu_uuid AS device, second, run, sum(busy_percent) AS work
     FROM (
         SELECT *, unnest(rules.seconds_of(epoch_us(ts) - 1500000, epoch_us(ts) + 500000)) AS second
         FROM evidence.gpu_process_samples ANTI JOIN rules.mps_servers USING (recording_id, gpu_uuid, process)
         WHERE busy_percent > 0
-    ) JOIN rules.processes USING (recording_id, process)
+    ) SEMI JOIN (SELECT recording_id, device AS gpu_uuid, second FROM held) USING (recording_id, gpu_uuid, second)
+    JOIN rules.processes USING (recording_id, process)
     -- A process that is not visible may be the run's own.
     WHERE name IS NOT NULL
     GROUP BY recording_id, gpu_uuid, second, run
@@ -35,10 +35,10 @@ WITH held AS MATERIALIZED (
     GROUP BY ALL
 ), shares AS (
     SELECT recording_id, run, device, second,
-           CASE WHEN is_named THEN named_share WHEN has_neighbours AND NOT is_sampled THEN cuda_share ELSE 1 END AS share
+           CASE WHEN all_work IS NOT NULL THEN work / all_work WHEN has_neighbours AND NOT is_sampled THEN cuda_share ELSE 1 END AS share
     FROM held
     JOIN crowded USING (recording_id, device, second)
-    LEFT JOIN (SELECT DISTINCT recording_id, device, second, true AS is_named FROM workers) USING (recording_id, device, second)
+    LEFT JOIN (SELECT recording_id, device, second, sum(work) AS all_work FROM workers GROUP BY ALL) USING (recording_id, device, second)
     LEFT JOIN workers USING (recording_id, device, second, run)
     LEFT JOIN in_cuda USING (recording_id, run, second)
 ), samples AS (

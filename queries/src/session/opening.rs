@@ -130,7 +130,7 @@ impl Session {
             )?;
         }
         if !parallelism::are_few_bytes(catalog.files().map(|(_, path)| path)) {
-            memory::set_limit(&self.connection);
+            memory::set_limit(&self.connection)?;
         }
         evidence::attach(&self.connection, &catalog)?;
         self.catalog = catalog;
