@@ -116,6 +116,10 @@ impl Session {
             rules::run(connection, &scripts!("report": "sums"))?;
             Ok(((), holds(connection, "SELECT NOT EXISTS (FROM rules.sums WHERE NOT has_payers)")?))
         })?;
+        crate::memory::within_limit(connection, || self.read_report(connection))
+    }
+
+    fn read_report(&self, connection: &Connection) -> Result<Report, Error> {
         let [totals, causes, findings, gpus] =
             scripts!("report": "totals", "causes", "findings", "gpus");
         let totals = connection.query_row(totals.sql, [], Totals::from_row)?;

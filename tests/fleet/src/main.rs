@@ -6,6 +6,7 @@ mod evidence;
 mod inventory;
 mod ledgers;
 mod plan;
+mod replay;
 mod seconds;
 
 use std::fs;
@@ -21,6 +22,7 @@ use whyidle_pipeline::{Caching, Data, Depth, Filter, Shelf, Timestamp};
 
 use crate::copies::Twin;
 use crate::plan::{DAY, Planner, at, minute_of};
+use crate::replay::{Job, Replay};
 
 /// A minute or two of writing, and as long for each read of it.
 const MAX_EVIDENCE_GPU_HOURS: i64 = 200;
@@ -62,6 +64,9 @@ struct Flags {
     /// Plan only this many hosts, and copy them under other names for the rest: far quicker still
     #[arg(long, value_name = "N", requires = "compacted", value_parser = value_parser!(u32).range(1..))]
     distinct: Option<u32>,
+    /// Run this one job on every GPU throughout, with all its threads
+    #[arg(long, conflicts_with = "compacted")]
+    job: Option<Job>,
 }
 
 fn main() -> Result<()> {
@@ -96,12 +101,14 @@ fn main() -> Result<()> {
         if stderr().is_terminal() {
             eprint!("host {} of {}\r", index + 1, flags.hosts);
         }
-        planner.host(index)
+        if flags.job.is_some() { planner.steady_host(index) } else { planner.host(index) }
     });
     let kind = if flags.compacted {
         ledgers::store(&data, hosts).map(|()| "stored ledgers")?
     } else {
-        hosts.into_iter().try_for_each(|host| evidence::write(&data, &host)).map(|()| "evidence")?
+        let replay = flags.job.map(Replay::of).transpose()?;
+        let write = |host| evidence::write(&data, &host, replay.as_ref());
+        hosts.into_iter().try_for_each(write).map(|()| "evidence")?
     };
     if !twins.is_empty() {
         copies::store(&data, &twins)?;
