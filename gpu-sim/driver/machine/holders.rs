@@ -1,6 +1,7 @@
 //! The contexts on one GPU: whose they are, and how much memory they hold.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 const SLOTS: usize = 256;
@@ -24,6 +25,7 @@ pub struct Holders {
 pub struct Slot {
     process: AtomicU64,
     since: AtomicU64,
+    is_mps_server: AtomicU64,
     pub memory_bytes: AtomicU64,
 }
 
@@ -31,6 +33,8 @@ impl Holders {
     /// Takes a slot for the calling process, if one is free.
     pub fn claim(&self, now: u64) -> Option<(HolderId, &Slot)> {
         let me = living_process(std::process::id())?;
+        // The kernel keeps 15 bytes of `nvidia-cuda-mps-server`.
+        let is_server = std::fs::read("/proc/self/comm").is_ok_and(|it| it == b"nvidia-cuda-mps\n");
         let first = self.turn.fetch_add(1, SeqCst) as usize % SLOTS;
         (first..SLOTS).chain(0..first).find_map(|position| {
             let slot = &self.slots[position];
@@ -41,6 +45,7 @@ impl Holders {
             slot.process.compare_exchange(previous, me, SeqCst, SeqCst).ok()?;
             slot.memory_bytes.store(0, SeqCst);
             slot.since.store(now, SeqCst);
+            slot.is_mps_server.store(is_server.into(), SeqCst);
             Some((position as HolderId + 1, slot))
         })
     }
@@ -54,6 +59,12 @@ impl Holders {
             }
         }
         held
+    }
+
+    /// MPS is on for as long as a process of the server's name has a context.
+    pub fn mps_servers(&self) -> impl Iterator<Item = u32> {
+        let servers = self.slots.iter().filter(|slot| slot.is_mps_server.load(SeqCst) == 1);
+        servers.filter_map(|slot| holding_pid(slot.process.load(SeqCst)))
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -81,9 +92,12 @@ fn holding_pid(process: u64) -> Option<u32> {
 }
 
 fn living_process(pid: u32) -> Option<u64> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // For the process's own file, the kernel would add up the times of all its threads.
+    let mut file = std::fs::File::open(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
+    let mut stat = [0; 1024];
+    let length = file.read(&mut stat).ok()?;
     // The name before the last parenthesis may hold any bytes.
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let after_name = stat[..length].rsplit(|&byte| byte == b')').next()?;
     let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
     let (state, threads, start_ticks) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
     // A process whose main thread has exited reads as a zombie while its other threads run.

@@ -1,4 +1,4 @@
-//! What can change while clients run. NVML reads this file at every call.
+//! What can change while clients run. NVML looks for a new file at every call.
 
 use std::path::Path;
 
@@ -92,8 +92,12 @@ impl Live {
     }
 
     pub fn read(dir: &Path) -> Live {
+        Live::parse(&std::fs::read_to_string(dir.join(FILE)).unwrap_or_default())
+    }
+
+    pub fn parse(text: &str) -> Live {
         let mut live = Live::default();
-        for line in std::fs::read_to_string(dir.join(FILE)).unwrap_or_default().lines() {
+        for line in text.lines() {
             let words: Vec<&str> = line.split(' ').collect();
             let numbers: Vec<u32> = words.iter().filter_map(|word| word.parse().ok()).collect();
             match (&words[..], &numbers[..]) {

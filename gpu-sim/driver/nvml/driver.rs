@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use crate::machine::live::{self, Live, Slice};
 use crate::machine::{Machine, config::Installation, gpu::Gpu};
-use crate::{Error, Result, library};
+pub use crate::watched::live;
+use crate::{Error, Result, library, watched};
 
 /// An `nvmlDevice_t`: this base plus the GPU's index.
 pub type Device = usize;
@@ -49,10 +50,6 @@ fn log_client(mark: &[u8]) {
     let open =
         |dir: &std::path::Path| File::options().append(true).open(dir.join(live::CLIENTS_FILE));
     let _ = library::folder().map(|dir| open(dir)?.write_all(mark));
-}
-
-pub fn live() -> Live {
-    library::folder().map(Live::read).unwrap_or_default()
 }
 
 /// The GPUs in NVML's order.
@@ -108,6 +105,7 @@ fn hang_while(is_hanging: impl Fn(&Live) -> bool) -> Live {
             live if is_hanging(&live) => std::thread::sleep(HANG_STEP),
             live => return live,
         }
+        watched::refresh();
     }
 }
 
@@ -134,6 +132,7 @@ pub fn suffer(symbol: &str) -> Option<u32> {
             std::thread::sleep(Duration::from_secs(3600));
         }
     }
+    watched::refresh();
     let live = hang_while(|live| live.hanging.iter().any(|name| name == symbol));
     config
         .failing

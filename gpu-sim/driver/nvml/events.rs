@@ -69,6 +69,7 @@ export! {
                 (None, Some(left)) => std::thread::sleep(left.min(LOOK_EVERY)),
                 (None, None) => return Err(Error::Timeout),
             }
+            crate::watched::refresh();
         };
         put(event, EventData {
             device: driver::handle(&machine()?.gpus[index as usize]),

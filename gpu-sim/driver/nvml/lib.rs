@@ -35,6 +35,7 @@ mod processes;
 mod samples;
 #[cfg(not(minimal))]
 mod sensors;
+mod watched;
 
 /// The `nvmlReturn_t` values that the library gives of its own accord.
 #[derive(Clone, Copy)]

@@ -71,20 +71,17 @@ fn compute_clients(device: Device) -> Result<Vec<ProcessInfo>> {
 
 /// A client is in the compute list too: `nvidia-smi` shows its type as `M+C`.
 fn mps_clients(device: Device) -> Result<Vec<ProcessInfo>> {
-    let (clients, offset) = (compute_clients(device)?, live().pid_offset);
-    let is_server = |client: &ProcessInfo| is_mps_server(client.pid - offset);
+    let (index, live) = (gpu(device)?.index, live());
+    let engines = machine()?.gpus.iter().filter(|it| it.index == index || !live.slices.is_empty());
+    let pids: Vec<_> = engines.flat_map(|engine| engine.holders().mps_servers()).collect();
+    let clients = if pids.is_empty() { Vec::new() } else { compute_clients(device)? };
+    let is_server = |client: &ProcessInfo| pids.contains(&(client.pid - live.pid_offset));
     let servers = clients.iter().filter(|client| is_server(client));
     let served: Vec<_> = servers.map(|server| server.instance_ids).collect();
     Ok(clients
         .into_iter()
         .filter(|it| served.contains(&it.instance_ids) && !is_server(it))
         .collect())
-}
-
-/// MPS is on for as long as a process of the server's name has a context.
-pub fn is_mps_server(pid: u32) -> bool {
-    // The kernel keeps 15 bytes of `nvidia-cuda-mps-server`.
-    std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"nvidia-cuda-mps\n")
 }
 
 fn no_clients(device: Device) -> Result<Vec<ProcessInfo>> {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::driver::{Device, gpu, live, machine, whole_gpu};
 use crate::library::{self, Out};
 use crate::periods::{self, Period};
-use crate::processes::is_mps_server;
 use crate::{Error, Result, put};
 
 const VALUE_TYPE_UNSIGNED_INT: u32 = 1;
@@ -72,7 +71,7 @@ struct ProcessSample {
 fn process_samples(device: Device, last_seen: u64) -> Result<Vec<ProcessSample>> {
     let holders = gpu(device)?.holders();
     let entries = Ring::Utilization.read(device, last_seen)?;
-    let server = holders.memory_by_pid().into_keys().find(|pid| is_mps_server(*pid));
+    let server = holders.mps_servers().min();
     let mut sums = BTreeMap::<u32, ProcessSample>::new();
     for (timestamp, period) in &entries {
         if let Some(pid) = period.holder.and_then(|holder| holders.pid_at(holder, period.end)) {
