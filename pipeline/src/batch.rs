@@ -36,6 +36,17 @@ impl Evidence {
     /// Adds rows. An interval is cut at midnight, so that each day can be read alone.
     pub fn add<R: Row>(&mut self, rows: impl IntoIterator<Item = R>) -> &mut Self {
         let mut days = BTreeMap::<Timestamp, Vec<R>>::new();
+        let mut rows = Vec::from_iter(rows);
+        let Some(first) = rows.first().map(|row| row.ts().day_start()) else { return self };
+        let midnight = first.next_day_start();
+        let is_within = |row: &mut R| {
+            (first..midnight).contains(&row.ts())
+                && row.interval().is_none_or(|(_, end)| *end <= midnight)
+        };
+        // Nearly always so, and then no row is moved.
+        if rows.iter_mut().all(is_within) {
+            days.insert(first, std::mem::take(&mut rows));
+        }
         for row in rows {
             let mut next = Some(row);
             while let Some(mut row) = next {

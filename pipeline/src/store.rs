@@ -34,7 +34,8 @@ impl Store {
         let tables = folder.join(VERSION);
         folders::check_writable(&tables, unique_name).map_err(Error::writing(&tables))?;
         let files = LocalFileSystem::new_with_prefix(folder).map_err(io::Error::other);
-        let runtime = tokio::runtime::Builder::new_current_thread().build();
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().thread_name("whyidle-upload").build();
         Ok(Self::Folder {
             folder: folder.to_owned(),
             files: files.map_err(Error::writing(folder))?.with_fsync(true),

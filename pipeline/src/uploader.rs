@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use crate::encode::{self, Object};
-use crate::spool::{Claim, segment};
+use crate::spool::Claim;
+use crate::spool::segment::Contents;
 use crate::store::Store;
 use crate::{Error, Spool};
 
@@ -96,11 +97,7 @@ impl Uploader {
     }
 
     fn store_segment(&mut self, path: &Path, round: &mut Round) -> Result<(), Error> {
-        let encoded = segment::read(path).and_then(|contents| {
-            let objects = encode::objects(path, contents.batches)?;
-            Ok((objects, contents.is_damaged, contents.has_unknown_tables))
-        });
-        let (objects, is_damaged, has_unknown_tables) = match encoded {
+        let (objects, Contents { is_damaged, has_unknown_tables, .. }) = match encode::read(path) {
             Ok(encoded) => encoded,
             // Another writer adopted it between our listing and now.
             Err(_) if !path.exists() => return Ok(()),

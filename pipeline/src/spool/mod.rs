@@ -18,7 +18,7 @@ pub use self::settings::Spooling;
 use crate::layout::SPOOL;
 use crate::{Data, Error, Evidence};
 
-/// A segment is converted in memory.
+/// A reader converts a segment in memory.
 const SEGMENT_BYTES: u64 = 16 << 20;
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 

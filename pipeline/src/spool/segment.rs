@@ -6,7 +6,7 @@
 //! short or fails its checksum is passed over, so an append is there whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,7 @@ const ANY_VERSION: &[u8] = b"whyidle spool v";
 pub(crate) const EXTENSION: &str = "spool";
 /// Of a segment that is not locked yet.
 pub(crate) const UNNAMED: &str = "new";
+const FRAME_HEADER_BYTES: usize = 8;
 /// From a frame's start to its first folder.
 const FOLDER_OFFSET: usize = 12;
 
@@ -104,17 +105,22 @@ impl Segment {
 pub(crate) fn frame<'a>(
     batches: impl Iterator<Item = &'a (Partition, RecordBatch)>,
 ) -> Result<Vec<u8>, Error> {
-    let mut payload = Vec::new();
+    let mut frame = vec![0; FRAME_HEADER_BYTES];
     for (partition, batch) in batches {
-        let mut stream = StreamWriter::try_new(Vec::new(), &batch.schema())?;
+        let folder = partition.folder();
+        frame.extend((folder.len() as u32).to_le_bytes().iter().chain(folder.as_bytes()));
+        let start = frame.len() + 4;
+        frame.resize(start, 0);
+        let mut stream = StreamWriter::try_new(&mut frame, batch.schema_ref())?;
         stream.write(batch)?;
-        for part in [partition.folder().into_bytes(), stream.into_inner()?] {
-            payload.extend((part.len() as u32).to_le_bytes());
-            payload.extend(part);
-        }
+        stream.into_inner()?;
+        let length = (frame.len() - start) as u32;
+        frame[start - 4..start].copy_from_slice(&length.to_le_bytes());
     }
-    let header = [payload.len() as u32, crc32fast::hash(&payload)].map(u32::to_le_bytes);
-    Ok([header.as_flattened(), &payload].concat())
+    let (header, payload) = frame.split_at_mut(FRAME_HEADER_BYTES);
+    let numbers = [payload.len() as u32, crc32fast::hash(payload)].map(u32::to_le_bytes);
+    header.copy_from_slice(numbers.as_flattened());
+    Ok(frame)
 }
 
 /// The files in a spool, oldest first within each writer.
@@ -147,26 +153,62 @@ pub(crate) struct Contents {
 
 /// The batches of every whole frame.
 pub(crate) fn read(segment: &Path) -> Result<Contents, Error> {
-    let bytes = fs::read(segment).map_err(Error::reading(segment))?;
-    let mut contents = Contents::default();
-    // A power cut can leave zeros where nothing had been synced.
-    let written = &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-    let mut rest = match bytes.strip_prefix(MAGIC) {
-        Some(rest) => rest.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default(),
-        None if MAGIC.starts_with(written) => &[],
-        None => return Err(refusal(segment, &bytes)),
+    let mut batches = Vec::new();
+    let contents = visit(segment, |partition, batch| {
+        batches.push((partition, batch));
+        Ok(())
+    })?;
+    Ok(Contents { batches, ..contents })
+}
+
+/// The same, but it hands the batches to `take`, and holds only a frame at a time up to any damage.
+pub(crate) fn visit(
+    segment: &Path,
+    mut take: impl FnMut(Partition, RecordBatch) -> Result<(), Error>,
+) -> Result<Contents, Error> {
+    let mut file = BufReader::new(File::open(segment).map_err(Error::reading(segment))?);
+    let read = |file: &mut BufReader<File>, bytes: &mut Vec<u8>, most: u64| {
+        file.take(most).read_to_end(bytes).map_err(Error::reading(segment))
     };
-    while let Some((skipped, mut payload)) = next_frame(&mut rest) {
-        contents.is_damaged |= skipped;
+    let (mut contents, mut bytes) = (Contents::default(), Vec::new());
+    read(&mut file, &mut bytes, MAGIC.len() as u64)?;
+    if bytes != MAGIC {
+        read(&mut file, &mut bytes, u64::MAX)?;
+        // A power cut can leave zeros where nothing had been synced.
+        let written =
+            &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
+        return if MAGIC.starts_with(written) {
+            Ok(contents)
+        } else {
+            Err(refusal(segment, &bytes))
+        };
+    }
+    file.skip_until(b'\n').map_err(Error::reading(segment))?;
+    let mut open = |mut payload: &[u8]| {
         while let Some((folder, stream)) = take_part(&mut payload).zip(take_part(&mut payload)) {
             let Some(partition) = str::from_utf8(folder).ok().and_then(Partition::parse) else {
                 contents.has_unknown_tables = true;
                 continue;
             };
             for batch in StreamReader::try_new(stream, None)? {
-                contents.batches.push((partition.clone(), batch?));
+                take(partition.clone(), batch?)?;
             }
         }
+        Ok::<_, Error>(())
+    };
+    loop {
+        bytes.clear();
+        read(&mut file, &mut bytes, FRAME_HEADER_BYTES as u64)?;
+        let length = take_number(&mut &bytes[..]).unwrap_or(0);
+        read(&mut file, &mut bytes, length.into())?;
+        let Some(payload) = take_frame(&mut &bytes[..]) else { break };
+        open(payload)?;
+    }
+    read(&mut file, &mut bytes, u64::MAX)?;
+    let mut rest = &bytes[..];
+    while let Some((skipped, payload)) = next_frame(&mut rest) {
+        contents.is_damaged |= skipped;
+        open(payload)?;
     }
     Ok(contents)
 }

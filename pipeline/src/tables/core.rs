@@ -292,7 +292,7 @@ tables! {
 
     /// The time that a thread spent in one way during one second. With `thread_spans`, this adds
     /// up to the thread's life.
-    ThreadSum in thread_sums, ordered by [thread, state, ended_by, waker, ts] {
+    ThreadSum in thread_sums, ordered by [ended_by, state, thread, waker, resource, token, in_cuda, detail, cuda_call, sync_step, ts] {
         /// Start of the UTC second.
         ts: Timestamp,
         /// The row in `threads`.
@@ -377,7 +377,7 @@ tables! {
     }
 
     /// How often the CPU sampler found a thread doing one thing during one second.
-    CpuSample in cpu_samples, ordered by [thread, ts] {
+    CpuSample in cpu_samples, ordered by [ts, thread, state, in_cuda] {
         /// Start of the UTC second.
         ts: Timestamp,
         /// The row in `threads`.

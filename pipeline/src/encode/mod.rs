@@ -1,26 +1,31 @@
 //! A spool segment becomes Parquet objects. Their names and bytes follow from the segment alone,
 //! so storing one twice is harmless.
 
+mod column;
+mod object;
+mod order;
+
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use arrow_array::{RecordBatch, UInt32Array};
-use arrow_row::{RowConverter, SortField};
+use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema};
-use arrow_select::concat::concat_batches;
-use arrow_select::take::take_record_batch;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
+use self::object::Draft;
 use crate::layout::Partition;
-use crate::schema::RECORDING_ID;
-use crate::spool::segment::Batches;
-use crate::{Error, Table, checksum};
+use crate::spool::segment::{self, Batches, Contents};
+use crate::{Error, checksum};
 
 pub(crate) const NOTE_KEY: &str = "whyidle.ledger";
+const ZSTD_LEVEL: i32 = 6;
+/// Some 10 MB of `thread_sums` as Arrow. Smaller groups would cut each thread's series shorter.
+const GROUP_ROWS: usize = 90_000;
 
 pub(crate) struct Object {
     pub partition: Partition,
@@ -34,33 +39,45 @@ pub(crate) fn objects(segment: &Path, batches: Batches) -> Result<Vec<Object>, E
 }
 
 pub(crate) fn named(name: &str, batches: Batches) -> Result<Vec<Object>, Error> {
-    let mut groups = BTreeMap::<_, (Partition, Vec<RecordBatch>)>::new();
-    for (partition, batch) in batches {
-        let position = (partition.table.name == "recordings", partition.folder());
-        groups.entry(position).or_insert_with(|| (partition, Vec::new())).1.push(batch);
-    }
-    let encode = |((_, folder), (partition, batches)): ((_, String), (Partition, Vec<_>))| {
-        let bytes = to_parquet(&[arrange(partition.table, &batches)?])?;
-        Ok(Object { partition, key: format!("{folder}/{name}.parquet"), bytes })
-    };
-    groups.into_iter().map(encode).collect()
+    let mut drafts = Drafts::default();
+    batches
+        .into_iter()
+        .try_for_each(|(partition, batch)| drafts.add(partition, batch).map(drop))?;
+    drafts.finish(name)
 }
 
-/// Sorts the rows, and drops those that a later one supersedes.
-fn arrange(table: &Table, batches: &[RecordBatch]) -> Result<RecordBatch, Error> {
-    let all = concat_batches(&batches[0].schema(), batches)?;
-    let names = [RECORDING_ID.name].into_iter().chain(table.order.iter().copied());
-    let columns: Vec<_> = names.filter_map(|name| all.column_by_name(name).cloned()).collect();
-    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
-    let keys = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
-    let key = |row: &u32| keys.row(*row as usize);
-    let mut rows: Vec<u32> = (0..all.num_rows() as u32).collect();
-    rows.sort_by_key(key);
-    if table.supersedes {
-        let versions = rows.chunk_by(|a, b| key(a) == key(b));
-        rows = versions.filter_map(|same| same.last().copied()).collect();
+/// As [`objects`], but it never holds all of a large segment. What it returns of the segment has no batches.
+pub(crate) fn read(segment: &Path) -> Result<(Vec<Object>, Contents), Error> {
+    let mut drafts = Drafts::default();
+    let contents = segment::visit(segment, |partition, batch| {
+        let draft = drafts.add(partition, batch)?;
+        let is_full = draft.waiting_rows >= GROUP_ROWS && !draft.partition.table.supersedes;
+        if is_full { draft.write_group() } else { Ok(()) }
+    })?;
+    Ok((drafts.finish(&segment.file_stem().unwrap_or_default().to_string_lossy())?, contents))
+}
+
+/// By whether it is of `recordings`, and then by folder.
+#[derive(Default)]
+struct Drafts(BTreeMap<(bool, String), Draft>);
+
+impl Drafts {
+    fn add(&mut self, partition: Partition, batch: RecordBatch) -> Result<&mut Draft, Error> {
+        let draft = match self.0.entry((partition.table.name == "recordings", partition.folder())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Draft::new(partition, batch.schema())?),
+        };
+        draft.add(batch)?;
+        Ok(draft)
     }
-    Ok(take_record_batch(&all, &UInt32Array::from(rows))?)
+
+    fn finish(self, name: &str) -> Result<Vec<Object>, Error> {
+        let finish = |((_, folder), draft): ((_, String), Draft)| {
+            let (partition, key) = (draft.partition.clone(), format!("{folder}/{name}.parquet"));
+            Ok(Object { partition, key, bytes: draft.finish()? })
+        };
+        self.0.into_iter().map(finish).collect()
+    }
 }
 
 /// The bytes of an object with these rows, as they come.
@@ -90,7 +107,7 @@ fn encode(batches: &[RecordBatch], note: Option<&str>) -> Result<Vec<u8>, Error>
 /// Objects are small, so their footers count: only times, which readers prune by, get statistics.
 fn properties(schema: &Schema) -> Result<WriterProperties, Error> {
     let mut builder = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(6)?))
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true);
     for field in schema.fields() {

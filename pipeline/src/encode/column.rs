@@ -1,0 +1,118 @@
+//! One column of a row group, in whichever encoding makes it smallest.
+//!
+//! Only encodings that Spark's vectorized reader knows are tried, which rules out `BYTE_STREAM_SPLIT`.
+
+use std::io;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, UInt32Array};
+use arrow_schema::{DataType, FieldRef, Schema};
+use arrow_select::take::take;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+
+/// A column is copied this many rows at a time, and the first such slice decides its encoding.
+const SLICE_ROWS: usize = 8192;
+const PAGE_ROWS: usize = 1 << 16;
+/// Below this, zstd's own framing can cost more than it saves.
+const TINY_BYTES: i64 = 200;
+/// What a dictionary adds to the footer.
+const DICTIONARY_BYTES: i64 = 5;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Plain,
+    Dictionary,
+    Delta,
+}
+
+/// The `rows` of `values`, in that order.
+pub(super) fn encode(
+    field: &FieldRef,
+    values: &dyn Array,
+    rows: &[u32],
+) -> Result<ArrowColumnChunk> {
+    let zstd = Compression::ZSTD(ZstdLevel::try_new(super::ZSTD_LEVEL)?);
+    let slice = |rows: &[u32]| Ok(take(values, &UInt32Array::from(rows.to_vec()), None)?);
+    let (head, rest) = rows.split_at(rows.len().min(SLICE_ROWS));
+    let head = slice(head)?;
+    let attempt = |style, compression| write(field, style, compression, [Ok(head.clone())]);
+
+    let styles: &[Style] = match field.data_type() {
+        _ if values.null_count() == values.len() || rows.len() == 1 => &[Style::Plain],
+        DataType::Int32 | DataType::Int64 | DataType::Timestamp(..) => {
+            &[Style::Delta, Style::Dictionary, Style::Plain]
+        }
+        DataType::Boolean => &[Style::Plain],
+        // Readers are faster on a dictionary.
+        DataType::Utf8 if rows.len() > 32 => &[Style::Dictionary],
+        _ => &[Style::Dictionary, Style::Plain],
+    };
+    let mut tried = Vec::new();
+    for &style in styles {
+        let chunk = attempt(style, zstd)?;
+        if rest.is_empty() && size(style, &chunk) < TINY_BYTES {
+            tried.push((style, attempt(style, Compression::UNCOMPRESSED)?));
+        }
+        tried.push((style, chunk));
+    }
+    let best = tried.into_iter().min_by_key(|(style, chunk)| size(*style, chunk));
+    let (style, chunk) = best.expect("every type has a style");
+    if rest.is_empty() {
+        return Ok(chunk);
+    }
+    write(field, style, zstd, [Ok(head)].into_iter().chain(rest.chunks(SLICE_ROWS).map(slice)))
+}
+
+fn size(style: Style, chunk: &ArrowColumnChunk) -> i64 {
+    chunk.close().metadata.compressed_size()
+        + DICTIONARY_BYTES * i64::from(style == Style::Dictionary)
+}
+
+/// Objects are small, so their footers count: only times, which readers prune by, get statistics.
+fn write(
+    field: &FieldRef,
+    style: Style,
+    compression: Compression,
+    slices: impl IntoIterator<Item = Result<ArrayRef>>,
+) -> Result<ArrowColumnChunk> {
+    let is_time = matches!(field.data_type(), DataType::Timestamp(..));
+    let properties = WriterProperties::builder()
+        .set_compression(compression)
+        .set_dictionary_enabled(style == Style::Dictionary)
+        .set_encoding(if style == Style::Delta {
+            Encoding::DELTA_BINARY_PACKED
+        } else {
+            Encoding::PLAIN
+        })
+        .set_statistics_enabled(if is_time {
+            EnabledStatistics::Chunk
+        } else {
+            EnabledStatistics::None
+        })
+        .set_offset_index_disabled(true)
+        .set_data_page_row_count_limit(PAGE_ROWS);
+    // A column's writer can only be had from a file's, whose properties it takes.
+    let schema = Arc::new(Schema::new([field.clone()]));
+    let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
+    let file = SerializedFileWriter::new(io::sink(), root, properties.build().into())?;
+    let writers = ArrowRowGroupWriterFactory::try_new(&file, schema)?.create_column_writers(0)?;
+    let Ok([mut writer]) = <[_; 1]>::try_from(writers) else {
+        return Err(ParquetError::General(format!("the column {} is nested", field.name())));
+    };
+    for slice in slices {
+        compute_leaves(field, &slice?)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    }
+    let mut chunk = writer.close()?;
+    let metadata = &mut chunk.close_mut().metadata;
+    *metadata = (metadata.clone().into_builder())
+        .clear_page_encoding_stats()
+        .set_unencoded_byte_array_data_bytes(None)
+        .set_definition_level_histogram(None)
+        .build()?;
+    Ok(chunk)
+}
