@@ -170,7 +170,14 @@ impl Recording {
     fn poll(&mut self) {
         // Receive first: every holder in these messages was born before the kernel is drained.
         self.gpus.receive();
-        self.tracers.poll(&mut self.census, self.gpus.new_holders());
+        if let Some(kernel) = &mut self.tracers.kernel {
+            kernel.poll(&mut self.census);
+            self.gpus.drop_reused_pids(Some(&self.census));
+        } else {
+            self.gpus.drop_reused_pids(None);
+            self.tracers.poll(&mut self.census, self.gpus.new_holders());
+        }
+        self.reads.note_work(self.gpus.new_workers(), &self.census);
         if let Subject::Host(scope) = &mut self.subject {
             if self.gpus.new_holdings().next().is_some() {
                 scope.owners.inventory.cards = self.gpus.devices();

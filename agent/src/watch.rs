@@ -7,6 +7,7 @@ use anyhow::Result;
 use whyidle_pipeline::tables::{self, Event};
 use whyidle_pipeline::{Data, Origin, Spooling, Timestamp};
 
+use crate::census::Edition;
 use crate::clock::{self, Clock};
 use crate::downtime::{Logbook, Trace};
 use crate::gpu::{GpuOverview, GpuSource, NvmlState, dcgm};
@@ -22,6 +23,8 @@ use crate::tracers::{Tracers, Tracing};
 use crate::{Warn, host, memory, privilege};
 
 const TRIM_EVERY: Duration = Duration::from_secs(10);
+/// With no upload and the same threads, a trim mostly gives back what the next flush needs again.
+const STEADY_TRIM_EVERY: Duration = Duration::from_secs(60);
 
 pub struct WatchOptions {
     pub data: Data,
@@ -82,7 +85,8 @@ pub struct Watch {
     logged: Option<(Timestamp, Clock, usize)>,
     /// Kept until the GPUs are known.
     earlier: Option<Trace>,
-    last_trim: Option<Instant>,
+    /// With the edition of the census then, and the number of uploads that had been tried.
+    last_trim: Option<(Instant, (Edition, u64))>,
     oom_kills: u64,
 }
 
@@ -156,8 +160,15 @@ impl Watch {
         }
         self.count_oom_kills();
         self.keep_logbook();
-        if self.last_trim.is_none_or(|at| at.elapsed() > TRIM_EVERY) {
-            self.last_trim = Some(Instant::now());
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        let storage = self.sink.health();
+        let now = (self.recording.census.edition(), storage.uploads + storage.failed_uploads);
+        let pause = |then| if then == now { STEADY_TRIM_EVERY } else { TRIM_EVERY };
+        if self.last_trim.is_none_or(|(at, then)| at.elapsed() > pause(then)) {
+            self.last_trim = Some((Instant::now(), now));
             memory::trim();
         }
     }
@@ -214,7 +225,7 @@ impl Watch {
             gpus: gpus.overview(),
             storage: self.sink.health(),
             runs: self.recording.runs(),
-            traced_threads: census.living_threads().count(),
+            traced_threads: census.living_thread_count(),
             untraced_threads,
             lost_events,
             map_entries: kernel.map(|kernel| kernel.map_entries()).unwrap_or_default(),

@@ -4,7 +4,7 @@ mod holders;
 mod lookup;
 mod sighting;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use bytemuck::Zeroable;
 use whyidle_agent_ebpf::Life;
@@ -15,7 +15,7 @@ pub use self::lookup::start_ns;
 use self::lookup::{from_proc, stat_of};
 use crate::clock::SECOND_NS;
 use crate::flush::Flush;
-use crate::memory;
+use crate::memory::{self, QuickMap};
 
 /// NVML's samples of a process, and the kernel's sums, arrive after it has gone.
 const REMEMBERED_NS: u64 = 30 * SECOND_NS;
@@ -45,6 +45,10 @@ impl<Row> Entry<Row> {
     }
 }
 
+/// It changes whenever a thread is added or forgotten.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Edition(i64, usize);
+
 /// A thread's process.
 struct Owner {
     pid: i32,
@@ -66,8 +70,12 @@ pub struct Census {
     members: HashMap<i32, String>,
     last_number: i64,
     /// By the kernel's [`whyidle_agent_ebpf::Thread::id`].
-    threads: HashMap<u64, (Entry<Thread>, Owner)>,
-    processes: HashMap<u64, Entry<Process>>,
+    threads: QuickMap<u64, (Entry<Thread>, Owner)>,
+    processes: QuickMap<u64, Entry<Process>>,
+    /// How many of the threads have ended, and whether any is unwritten. Most flushes can then leave
+    /// thousands of sleeping threads alone.
+    ended_threads: usize,
+    has_unwritten_threads: bool,
     /// Traced processes by pid. Older drivers give the host's pid even inside a container.
     by_pid: HashMap<i32, u64>,
     by_host_pid: HashMap<i32, u64>,
@@ -107,7 +115,10 @@ impl Census {
         let ended_ns = (life.change == Life::EXITED).then_some(life.at_ns);
         // The id of a thread that is being reaped reads as 0, so only its birth gives one.
         if let Some((thread, _)) = self.threads.get_mut(&life.thread) {
+            self.ended_threads += usize::from(ended_ns.is_some());
+            self.ended_threads -= usize::from(thread.ended_ns.is_some());
             (thread.row.name, thread.ended_ns, thread.unwritten) = (name.clone(), ended_ns, true);
+            self.has_unwritten_threads = true;
         }
         if (life.thread == life.process || life.change == Life::EXECUTED)
             && let Some(process) = self.processes.get_mut(&life.process)
@@ -139,7 +150,8 @@ impl Census {
         let process = self.processes.get(&life.process).map_or(number, |found| found.row.process);
         let row = Thread { thread: number, process, tid: life.tid as i32, ..Thread::default() };
         let owner = Owner { pid, process: life.process };
-        self.threads.insert(life.thread, (Entry::new(row, Some(life.at_ns)), owner));
+        let before = self.threads.insert(life.thread, (Entry::new(row, Some(life.at_ns)), owner));
+        self.ended_threads -= usize::from(before.is_some_and(|(old, _)| old.ended_ns.is_some()));
     }
 
     pub fn is_living(&self, kernel_id: u64) -> bool {
@@ -148,6 +160,20 @@ impl Census {
 
     pub fn living_threads(&self) -> impl Iterator<Item = u64> {
         self.threads.iter().filter(|(_, (thread, _))| thread.ended_ns.is_none()).map(|(id, _)| *id)
+    }
+
+    pub fn living_thread_count(&self) -> usize {
+        self.threads.len() - self.ended_threads
+    }
+
+    /// Whether a traced process has had this pid without a break since before `ns`.
+    pub fn has_lived_since(&self, pid: i32, ns: u64) -> bool {
+        let process = self.by_pid.get(&pid).and_then(|id| self.processes.get(id));
+        process.is_some_and(|it| it.ended_ns.is_none() && it.started_ns.is_some_and(|at| at < ns))
+    }
+
+    pub fn edition(&self) -> Edition {
+        Edition(self.last_number, self.threads.len())
     }
 
     /// The pid and run of each traced process.
@@ -175,7 +201,10 @@ impl Census {
     }
 
     pub fn share_a_run(&self, one: u64, other: u64) -> bool {
-        self.command.is_some() || self.run_of_thread(one) == self.run_of_thread(other)
+        let process = |id| self.threads.get(&id).map(|(_, owner)| owner.process);
+        self.command.is_some()
+            || process(one) == process(other)
+            || self.run_of_thread(one) == self.run_of_thread(other)
     }
 
     pub fn run_of_thread(&self, kernel_id: u64) -> Option<&str> {
@@ -227,6 +256,7 @@ impl Census {
             && check(owner.pid)
         {
             (thread.row.has_called_cuda, thread.unwritten) = (Some(true), true);
+            self.has_unwritten_threads = true;
         }
     }
 
@@ -249,7 +279,9 @@ impl Census {
             })
         });
         evidence.add(flush.stamp(processes, |row| &mut row.ts));
-        let threads = self.threads.values_mut().filter_map(|(entry, _)| {
+        let is_any_due = is_due(&mut self.has_unwritten_threads);
+        let threads = is_any_due.then(|| self.threads.values_mut()).into_iter().flatten();
+        let threads = threads.filter_map(|(entry, _)| {
             let (started_at, ended_at) = (utc(entry.started_ns)?, utc(entry.ended_ns));
             is_due(&mut entry.unwritten).then(|| Thread {
                 started_at,
@@ -265,10 +297,16 @@ impl Census {
         let is_crowded = self.threads.len() > CROWD;
         let kept_ns = if is_crowded { REMEMBERED_IN_A_CROWD_NS } else { REMEMBERED_NS };
         let since_ns = now_ns.saturating_sub(kept_ns);
-        self.threads.retain(|_, (thread, _)| thread.is_remembered(since_ns));
-        // A process's first thread can end before its others.
-        let used: HashSet<_> = self.threads.values().map(|(_, owner)| owner.process).collect();
-        self.processes.retain(|id, process| process.is_remembered(since_ns) || used.contains(id));
+        if self.ended_threads > 0 {
+            let old = self.threads.extract_if(|_, (thread, _)| !thread.is_remembered(since_ns));
+            self.ended_threads -= old.count();
+        }
+        if !self.processes.values().all(|process| process.is_remembered(since_ns)) {
+            // A process's first thread can end before its others.
+            let used: QuickMap<_, _> =
+                self.threads.values().map(|(_, owner)| (owner.process, ())).collect();
+            self.processes.retain(|id, it| it.is_remembered(since_ns) || used.contains_key(id));
+        }
         self.by_pid.retain(|_, id| self.processes.contains_key(id));
         self.by_host_pid.retain(|_, id| self.processes.contains_key(id));
         memory::shrink(&mut self.threads);

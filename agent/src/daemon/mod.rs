@@ -57,6 +57,7 @@ enum Subcommand {
 }
 
 pub fn main() -> ExitCode {
+    crate::memory::use_one_heap();
     let cli = Cli::parse();
     let outcome = match cli.command {
         None => Config::load(&cli.flags).map_err(Into::into).and_then(service::run),

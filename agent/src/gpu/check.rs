@@ -18,7 +18,7 @@ pub fn check(mut command: Command) -> Result<String, String> {
     let (mut deadline, mut is_listed) = (Instant::now() + PATIENCE, false);
     let mut unfinished = 0;
     loop {
-        match process.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        match process.recv_until(deadline) {
             Ok(Message::Failed(why)) => return Err(why),
             Ok(Message::Opened(name)) => library = name,
             Ok(Message::Found(_)) => unfinished += 1,

@@ -61,8 +61,8 @@ impl Keeper {
     /// The next thing that has happened, if any. It never waits.
     pub fn next(&mut self) -> Option<Heard> {
         self.killed.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
-        let Some(process) = &self.process else { return self.start() };
-        match process.messages.try_recv() {
+        let Some(process) = &mut self.process else { return self.start() };
+        match process.try_recv() {
             Ok(message) => {
                 if matches!(message, Message::Failed(_)) {
                     self.failures = self.failures.max(PROMPT_RETRIES);

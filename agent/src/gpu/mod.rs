@@ -146,6 +146,17 @@ impl GpuSource {
         }
     }
 
+    /// Call it before the new holders are used, with a census only if that has every exit so far.
+    pub fn drop_reused_pids(&mut self, census: Option<&Census>) {
+        self.polls.drop_reused(census);
+    }
+
+    /// The pids that ran kernels, according to the new polls.
+    pub fn new_workers(&self) -> impl Iterator<Item = i32> {
+        let uses = self.polls.new.iter().flat_map(|poll| &poll.uses);
+        uses.filter(|used| used.reading.busy_percent > 0).map(|used| used.pid)
+    }
+
     /// The pids that `identify_holders` is about to look up.
     pub fn new_holders(&self) -> impl Iterator<Item = i32> {
         self.polls.new.iter().flat_map(polls::pids)
@@ -252,7 +263,7 @@ impl GpuSource {
                     card.add_poll(&mut poll);
                 }
                 self.discarded += poll.discarded;
-                self.polls.add(*poll);
+                self.polls.new.push(*poll);
             }
             Message::Utilization { gpu_uuid, intervals } => {
                 if let Some(card) = self.cards.get_mut(&gpu_uuid) {
@@ -289,7 +300,9 @@ impl GpuSource {
     pub fn flush(&mut self, flush: &Flush, evidence: &mut Evidence) {
         self.give_up_absent(flush.to_ns);
         self.settle(false);
-        self.cards.values_mut().for_each(|card| card.flush(flush, evidence));
+        let mut samples = Vec::new();
+        self.cards.values_mut().for_each(|card| card.flush(flush, &mut samples, evidence));
+        evidence.add(samples);
         self.polls.flush(flush, evidence);
         evidence.add(self.events.drain(..).map(|(at_ns, kind, gpu_uuid, detail)| {
             let ts = flush.clock.utc(at_ns.max(flush.start_ns).min(flush.now_ns));

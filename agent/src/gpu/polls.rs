@@ -34,11 +34,15 @@ fn is_reused(pid: i32, at_ns: u64) -> bool {
 }
 
 impl Polls {
-    /// A holder can end, and its pid be another's, while the poll is on its way.
-    pub fn add(&mut self, mut poll: Poll) {
-        let gone = poll.holders.extract_if(.., |holder| is_reused(holder.pid, poll.at_ns)).count();
-        poll.state.holder_count = poll.state.holder_count.map(|count| count - gone as i32);
-        self.new.push(poll);
+    /// A holder can end, and its pid be another's, while the poll is on its way. `/proc` is asked
+    /// about those for which `census` does not vouch.
+    pub fn drop_reused(&mut self, census: Option<&Census>) {
+        for Poll { holders, state, at_ns, .. } in &mut self.new {
+            let is_known = |pid| census.is_some_and(|census| census.has_lived_since(pid, *at_ns));
+            let gone =
+                holders.extract_if(.., |it| !is_known(it.pid) && is_reused(it.pid, *at_ns)).count();
+            state.holder_count = state.holder_count.map(|count| count - gone as i32);
+        }
     }
 
     pub fn identify(&mut self, census: &mut Census) -> Vec<i32> {

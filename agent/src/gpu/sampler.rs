@@ -10,12 +10,12 @@ use super::device::{self, Reader};
 use super::messages::Message;
 use super::worker::Link;
 use super::xids::Xids;
-use crate::clock;
+use crate::clock::{self, MILLISECOND_NS, SECOND_NS};
 
 const POINT_EVERY: Duration = Duration::from_millis(100);
-const POLL_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY_NS: u64 = SECOND_NS;
 /// A short job should not come and go between two polls.
-const EARLY_POLL_EVERY: Duration = Duration::from_millis(200);
+const EARLY_POLL_EVERY_NS: u64 = 200 * MILLISECOND_NS;
 const EARLY: Duration = Duration::from_secs(5);
 const REOPEN_EVERY: Duration = Duration::from_secs(2);
 
@@ -45,11 +45,14 @@ pub fn run(nvml: &Nvml, index: u32, xids: &Xids, link: &Link, report: Sender<Ope
     }
     let mut is_registered = xids.register(&reader);
 
-    let (started, mut next_poll) = (Instant::now(), Instant::now());
+    let (started, mut next_poll_ns) = (Instant::now(), 0);
     loop {
-        if Instant::now() >= next_poll {
-            next_poll = Instant::now()
-                + if started.elapsed() < EARLY { EARLY_POLL_EVERY } else { POLL_EVERY };
+        let now_ns = clock::now_ns();
+        if now_ns >= next_poll_ns {
+            let every_ns =
+                if started.elapsed() < EARLY { EARLY_POLL_EVERY_NS } else { POLL_EVERY_NS };
+            // All GPUs keep one beat: a CPU is woken once for them, and their messages are read at once.
+            next_poll_ns = (now_ns + 1).next_multiple_of(every_ns);
             let had_trouble = reader.trouble.is_some();
             if !is_same_gpu(nvml, index, &mut reader) {
                 return link.send([Message::Changed]);
@@ -65,7 +68,7 @@ pub fn run(nvml: &Nvml, index: u32, xids: &Xids, link: &Link, report: Sender<Ope
         } else {
             reader.take_point();
         }
-        let mut pause = next_poll.saturating_duration_since(Instant::now());
+        let mut pause = Duration::from_nanos(next_poll_ns.saturating_sub(clock::now_ns()));
         if reader.utilization.relies_on_points() && !reader.is_in_mig_mode() {
             pause = pause.min(POINT_EVERY);
         }

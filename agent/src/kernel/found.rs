@@ -1,15 +1,16 @@
 //! What the kernel's hooks came too late for in a process that was running already: the waits that
 //! its threads were in, and the ports that it listened on. Both are read from `/proc`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use whyidle_agent_ebpf::{Landmarks, Life, State, Traffic};
 use whyidle_pipeline::tables::ThreadSpan;
 
-use crate::census::Census;
+use crate::census::{Census, Edition};
 use crate::clock::SECOND_NS;
-use crate::memory;
+use crate::memory::{self, QuickMap};
 use crate::proc::glance::{Glance, Holdings};
 
 /// Sockets are looked up at a limited rate, so a first look may not name them all.
@@ -28,7 +29,11 @@ struct Listener {
 pub struct Found {
     glance: Glance,
     /// By thread.
-    waits: HashMap<u64, ThreadSpan>,
+    waits: QuickMap<u64, Arc<ThreadSpan>>,
+    /// The threads of a pool all wait alike, and share one description.
+    last_wait: Arc<ThreadSpan>,
+    /// Of the census, when `waits` was last compared with it.
+    edition: Edition,
     unsure: Vec<(Life, Landmarks)>,
     listeners: Vec<Listener>,
 }
@@ -46,14 +51,17 @@ impl Found {
 
     fn look(&mut self, life: Life, landmarks: Landmarks) {
         if let Some((wait, is_unsure)) = self.glance.wait(&life, landmarks) {
-            self.waits.insert(life.thread, wait);
+            if *self.last_wait != wait {
+                self.last_wait = Arc::new(wait);
+            }
+            self.waits.insert(life.thread, Arc::clone(&self.last_wait));
             self.unsure.extend(is_unsure.then_some((life, landmarks)));
         }
     }
 
     /// The columns that describe the wait in which a thread was found.
     pub fn first_wait(&self, thread: u64) -> ThreadSpan {
-        self.waits.get(&thread).cloned().unwrap_or_else(|| ThreadSpan {
+        self.waits.get(&thread).map(|wait| ThreadSpan::clone(wait)).unwrap_or_else(|| ThreadSpan {
             state: State::FOUND.name().into(),
             resource: Some("a wait that began before tracing".into()),
             ..ThreadSpan::default()
@@ -62,8 +70,10 @@ impl Found {
 
     /// Forgets what has ended, and returns the steps that the kernel would have reported.
     pub fn review(&mut self, now_ns: u64, census: &Census) -> Vec<Traffic> {
-        self.waits.retain(|thread, _| census.thread(*thread).is_some());
-        memory::shrink(&mut self.waits);
+        if std::mem::replace(&mut self.edition, census.edition()) != self.edition {
+            self.waits.retain(|thread, _| census.thread(*thread).is_some());
+            memory::shrink(&mut self.waits);
+        }
         for (life, landmarks) in std::mem::take(&mut self.unsure) {
             if now_ns < life.at_ns + UNSURE_FOR_NS {
                 self.look(life, landmarks);

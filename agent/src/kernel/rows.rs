@@ -13,6 +13,9 @@ use super::mounts::Mounts;
 use crate::census::Census;
 use crate::flush::Flush;
 
+/// Rows are wide, and growing a list of them would copy it again and again.
+const USUAL_ROWS: usize = 4096;
+
 pub struct Rows<'a> {
     flush: &'a Flush,
     census: &'a Census,
@@ -35,7 +38,7 @@ impl<'a> Rows<'a> {
             census,
             found,
             mounts,
-            sums: Vec::new(),
+            sums: Vec::with_capacity(USUAL_ROWS),
             spans: Vec::new(),
             samples: Vec::new(),
         }

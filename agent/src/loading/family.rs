@@ -1,6 +1,8 @@
 //! Polls the processes of one run, quickly while it is young.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, Thread};
@@ -17,6 +19,11 @@ const LONGEST_PAUSE_NS: u64 = 30 * SECOND_NS;
 const AGE_PER_PAUSE: u64 = 200;
 /// A process takes some 30 µs to read, so that a run of any size costs under 0.2% of a core.
 const PAUSE_PER_PROCESS_NS: u64 = 20 * MILLISECOND_NS;
+/// A run that keeps a GPU working, and has read nothing for this long, is not loading a model. It is
+/// left alone for as long again, or until its work stops: the kernel adds up every thread for each poll.
+const SETTLED_NS: u64 = 10 * SECOND_NS;
+/// NVML names those that work once a second.
+const WORK_LASTS_NS: u64 = 2 * SECOND_NS;
 const LEAST_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy)]
@@ -38,8 +45,21 @@ pub struct Reading {
     pub mapped_mount: Option<String>,
 }
 
-/// The latest list of members, until the thread takes it.
-type Roster = Mutex<Option<Vec<Member>>>;
+/// What a run's thread is told.
+#[derive(Default)]
+struct Roster {
+    /// The latest list, until the thread takes it.
+    members: Mutex<Option<Vec<Member>>>,
+    worked_ns: AtomicU64,
+    /// Whether the thread sleeps for longer because of that work.
+    is_resting: AtomicBool,
+}
+
+impl Roster {
+    fn is_working(&self, now_ns: u64) -> bool {
+        now_ns < self.worked_ns.load(Relaxed) + WORK_LASTS_NS
+    }
+}
 
 /// A run's thread, which ends when this is dropped.
 pub struct Watcher {
@@ -57,8 +77,20 @@ impl Watcher {
     }
 
     pub fn tell(&self, members: Vec<Member>) {
-        if let Some(Ok(mut roster)) = self.roster.as_ref().map(|roster| roster.lock()) {
+        if let Some(Ok(mut roster)) = self.roster.as_ref().map(|roster| roster.members.lock()) {
             *roster = Some(members);
+        }
+    }
+
+    pub fn note_work(&self, now_ns: u64) {
+        self.roster.iter().for_each(|roster| roster.worked_ns.store(now_ns, Relaxed));
+    }
+
+    pub fn wake_if_work_has_stopped(&self, now_ns: u64) {
+        let has_stopped =
+            |it: &Arc<Roster>| !it.is_working(now_ns) && it.is_resting.swap(false, Relaxed);
+        if self.roster.as_ref().is_some_and(has_stopped) {
+            self.thread.iter().for_each(Thread::unpark);
         }
     }
 }
@@ -113,13 +145,21 @@ impl Family {
     }
 
     fn watch(mut self, roster: &Weak<Roster>, readings: &SyncSender<Reading>) {
-        let take = || Some(roster.upgrade()?.lock().ok()?.take());
+        let take = || Some(roster.upgrade()?.members.lock().ok()?.take());
+        let mut read_ns = clock::now_ns();
         while let Some(members) = take() {
             members.iter().for_each(|members| self.list(members));
             for reading in self.round(clock::now_ns(), Look::at) {
+                read_ns = reading.at_ns;
                 let _ = readings.try_send(reading);
             }
-            thread::park_timeout(Duration::from_nanos(self.pause_ns(clock::now_ns())));
+            let Some(roster) = roster.upgrade() else { return };
+            let now_ns = clock::now_ns();
+            let (pause_ns, rest_ns) =
+                (self.pause_ns(now_ns), rest_ns(now_ns - read_ns, roster.is_working(now_ns)));
+            roster.is_resting.store(rest_ns > pause_ns, Relaxed);
+            drop(roster);
+            thread::park_timeout(Duration::from_nanos(pause_ns.max(rest_ns)));
         }
     }
 
@@ -171,6 +211,10 @@ impl Family {
         }
         readings
     }
+}
+
+fn rest_ns(quiet_ns: u64, is_working: bool) -> u64 {
+    if is_working && quiet_ns >= SETTLED_NS { quiet_ns.min(LONGEST_PAUSE_NS) } else { 0 }
 }
 
 impl Watched {
@@ -267,6 +311,15 @@ mod tests {
         let mut family = lineage(1, 0);
         assert_eq!(round(&mut family, &[900]), []);
         assert_eq!(round(&mut family, &[907]), [(1, 7)]);
+    }
+
+    #[test]
+    fn only_a_run_that_works_and_reads_nothing_is_left_alone() {
+        let rest_s = |quiet_s, is_working| rest_ns(quiet_s * SECOND_NS, is_working) / SECOND_NS;
+        assert_eq!(
+            [rest_s(9, true), rest_s(12, true), rest_s(99, true), rest_s(99, false)],
+            [0, 12, 30, 0]
+        );
     }
 
     #[test]

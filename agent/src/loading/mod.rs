@@ -49,6 +49,12 @@ impl ReadSource {
         }
     }
 
+    /// Takes the pids that have just run kernels.
+    pub fn note_work(&self, pids: impl Iterator<Item = i32>, census: &Census) {
+        let runs = pids.filter_map(|pid| census.run_of_thread(census.traced(pid)?));
+        runs.filter_map(|run| self.watchers.get(run)).for_each(|it| it.note_work(clock::now_ns()));
+    }
+
     fn tell_watchers(&mut self, census: &Census) {
         let (mut runs, mut count) = (HashMap::<&String, Vec<Member>>::new(), 0);
         for (row, started_ns) in census.living_rows() {
@@ -78,6 +84,7 @@ impl ReadSource {
         evidence: &mut Evidence,
     ) {
         self.tell_watchers(census);
+        self.watchers.values().for_each(|watcher| watcher.wake_if_work_has_stopped(flush.now_ns));
         let mut named: HashSet<_> = tracers.named_mounts(census).collect();
         let rows = self.readings.try_iter().map(|reading| {
             named.extend(reading.mapped_mount.clone().map(|mount| (reading.run.clone(), mount)));

@@ -1,6 +1,7 @@
 //! Reads `/proc` cheaply. Nothing here touches a file of the job's, which could be on a dead mount.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -60,7 +61,12 @@ impl Drop for Held {
 
 /// Empty if the file cannot be read.
 pub fn text(path: &str) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+    // `fs::read` would first ask for a size, which `/proc` does not know, and then read in small steps.
+    let mut bytes = Vec::with_capacity(1000);
+    match File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes)) {
+        Ok(_) => String::from_utf8_lossy(&bytes).into_owned(),
+        Err(_) => String::new(),
+    }
 }
 
 /// The entries of a folder that are numbers: processes, threads or descriptors.
@@ -93,9 +99,10 @@ impl Memory {
     }
 }
 
-/// A zombie has one too.
+/// A zombie has one too. Its times and faults are those of its first thread: for the process's own
+/// file, the kernel would add up every thread.
 pub fn stat(pid: i32) -> Option<Stat> {
-    parse::stat(&text(&format!("/proc/{pid}/stat")))
+    parse::stat(&text(&format!("/proc/{pid}/task/{pid}/stat")))
 }
 
 /// `None` once the process has ended.

@@ -52,6 +52,7 @@ pub struct Scope {
     pub owners: Owners,
     allocations: Allocations,
     processes: Processes,
+    listed: table::Listed,
     lookout: Lookout,
     jobs: Vec<Job>,
     ended: Vec<Job>,
@@ -74,6 +75,7 @@ impl Scope {
             owners,
             allocations: Allocations::default(),
             processes: Processes::new(),
+            listed: table::Listed::default(),
             lookout: Lookout::default(),
             jobs: Vec::new(),
             ended: Vec::new(),
@@ -111,10 +113,12 @@ impl Scope {
     ) -> Changes {
         let mut new = Vec::new();
         for pid in holders.collect::<HashSet<_>>() {
-            let Some(stat) = files::live_stat(pid) else { continue };
-            let before = self.holders.insert(pid, (stat.start_ticks, now_ns));
+            let known = self.holders.get(&pid).filter(|(_, at)| census.has_lived_since(pid, *at));
+            let read = || Some(files::live_stat(pid)?.start_ticks);
+            let Some(ticks) = known.map(|(ticks, _)| *ticks).or_else(read) else { continue };
+            let before = self.holders.insert(pid, (ticks, now_ns));
             let job = self.jobs.iter_mut().rfind(|job| job.members.contains_key(&pid));
-            match job.filter(|_| before.is_some_and(|(start, _)| start == stat.start_ticks)) {
+            match job.filter(|_| before.is_some_and(|(start, _)| start == ticks)) {
                 Some(job) => job.held_ns = now_ns,
                 None => new.push(pid),
             }
@@ -162,7 +166,7 @@ impl Scope {
     fn survey(&mut self, new_holders: &[i32], now_ns: u64, census: &mut Census) -> Changes {
         let before = self.runs_by_pid();
         let is_due = |pid| before.contains_key(&pid) || new_holders.contains(&pid);
-        table::refresh(&mut self.processes, now_ns, is_due);
+        table::refresh(&mut self.processes, &mut self.listed, now_ns, is_due);
         for job in &mut self.jobs {
             job.renew_kin(&self.processes, census, now_ns);
         }

@@ -25,15 +25,41 @@ pub struct Entry {
     pub due_ns: u64,
 }
 
-pub fn refresh(processes: &mut Processes, now_ns: u64, is_due: impl Fn(i32) -> bool) {
-    let Ok(listing) = fs::read_dir("/proc") else { return };
+/// The number of the host's threads and the last pid given out, at the last listing. While both stay
+/// the same, so does the list, for which the kernel steps over every thread.
+#[derive(Default, PartialEq)]
+pub struct Listed(Option<(u32, u32)>);
+
+impl Listed {
+    fn now() -> Self {
+        let load = files::text("/proc/loadavg");
+        let mut numbers = load.split(['/', ' ', '\n']).skip(4).map(|word| word.parse().ok());
+        // Sandboxes give 0.
+        Self(numbers.next().flatten().zip(numbers.next().flatten()).filter(|(_, pid)| *pid > 0))
+    }
+}
+
+pub fn refresh(
+    processes: &mut Processes,
+    listed: &mut Listed,
+    now_ns: u64,
+    is_due: impl Fn(i32) -> bool,
+) {
+    let now = Listed::now();
+    let folders: Vec<_> = if now.0.is_some() && now == *listed && !processes.is_empty() {
+        processes.iter().map(|(pid, entry)| (*pid, entry.inode)).collect()
+    } else {
+        let Ok(listing) = fs::read_dir("/proc") else { return };
+        let numbered = |it: fs::DirEntry| Some((it.file_name().to_str()?.parse().ok()?, it.ino()));
+        listing.flatten().filter_map(numbered).collect()
+    };
+    *listed = now;
     let own = files::text("/proc/self/cgroup");
     let mut known = std::mem::take(processes);
-    let current = listing.flatten().filter_map(|folder| {
-        let pid = folder.file_name().to_str()?.parse().ok()?;
-        let is_fresh = |entry: &Entry| entry.inode == folder.ino() && now_ns < entry.due_ns;
+    let current = folders.into_iter().filter_map(|(pid, inode)| {
+        let is_fresh = |entry: &Entry| entry.inode == inode && now_ns < entry.due_ns;
         let kept = known.remove(&pid).filter(|entry| is_fresh(entry) && !is_due(pid));
-        Some((pid, kept.or_else(|| read(pid, folder.ino(), &own, now_ns))?))
+        Some((pid, kept.or_else(|| read(pid, inode, &own, now_ns))?))
     });
     processes.extend(current);
 }

@@ -9,12 +9,13 @@ use crate::gpu::messages::Method;
 use crate::gpu::series::Series;
 
 impl Card {
-    pub fn flush(&mut self, flush: &Flush, evidence: &mut Evidence) {
+    /// All cards' samples are gathered in `all`, since each batch has a price.
+    pub fn flush(&mut self, flush: &Flush, all: &mut Vec<GpuSample>, evidence: &mut Evidence) {
         if std::mem::take(&mut self.is_unwritten) || flush.repeat {
             evidence.add(flush.stamp([self.gpu.clone()], |row| &mut row.ts));
         }
         let gpu_uuid = &self.gpu.gpu_uuid;
-        evidence.add(samples(&mut self.series, gpu_uuid, flush));
+        all.extend(samples(&mut self.series, gpu_uuid, flush));
         for layout in &mut self.layouts {
             let end_ts = flush.clock.utc(layout.end_ns.unwrap_or(flush.to_ns));
             let ts = flush.growing_since(layout.start_ns);
