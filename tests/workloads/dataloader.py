@@ -1,5 +1,6 @@
 """A PyTorch training loop whose DataLoader workers do the work named in the first argument.
 
+With `blocking` after that, it sleeps while its kernels run.
 It prints the times at which the loop starts and ends.
 """
 
@@ -21,7 +22,7 @@ class Samples(torch.utils.data.Dataset):
 
 if __name__ == "__main__":
     common.start_decoys()
-    gpu = common.Gpu()
+    gpu = common.Gpu(flags=common.BLOCKING_SYNC if "blocking" in sys.argv[2:] else 0)
     loader = torch.utils.data.DataLoader(Samples(), num_workers=2)
     batches = iter(loader)
     next(batches)

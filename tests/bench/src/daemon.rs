@@ -22,6 +22,11 @@ impl Host {
         Ok(Self { simulator: Simulator::install(&folder.path().join("driver"), &config)?, folder })
     }
 
+    /// The same GPUs, for a second agent with DATA of its own.
+    pub fn beside(&self, bench: &Bench) -> Result<Self> {
+        Ok(Self { simulator: self.simulator.clone(), folder: bench.folder()? })
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

@@ -6,9 +6,13 @@ mod bench;
 #[cfg(target_os = "linux")]
 mod cost;
 #[cfg(target_os = "linux")]
+mod crowd;
+#[cfg(target_os = "linux")]
 mod daemon;
 #[cfg(target_os = "linux")]
 mod figure;
+#[cfg(target_os = "linux")]
+mod footprint;
 #[cfg(target_os = "linux")]
 mod parts;
 #[cfg(target_os = "linux")]

@@ -9,11 +9,15 @@ pub enum Part {
     /// Runs SQL in a bare DuckDB, the same library that whyidle links
     #[command(hide = true)]
     Duckdb { sql: String },
+    /// Holds a simulated GPU with so many threads
+    #[command(hide = true)]
+    Crowd { active: usize, sleeping: usize },
 }
 
 impl Part {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Crowd { active, sleeping } => crate::crowd::run(active, sleeping),
             Self::Duckdb { sql } => Ok(duckdb::Connection::open_in_memory()?.execute_batch(&sql)?),
         }
     }
