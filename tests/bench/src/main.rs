@@ -10,13 +10,21 @@ mod crowd;
 #[cfg(target_os = "linux")]
 mod daemon;
 #[cfg(target_os = "linux")]
+mod empty_hooks;
+#[cfg(target_os = "linux")]
 mod figure;
 #[cfg(target_os = "linux")]
 mod footprint;
 #[cfg(target_os = "linux")]
 mod parts;
 #[cfg(target_os = "linux")]
+mod peer;
+#[cfg(target_os = "linux")]
+mod ping_pong;
+#[cfg(target_os = "linux")]
 mod row;
+#[cfg(target_os = "linux")]
+mod run_time;
 #[cfg(target_os = "linux")]
 mod suites;
 
