@@ -1,6 +1,7 @@
 //! Gives memory back after start-up or a storm, so that a daemon does not keep its worst moment for ever.
 
 use std::collections::HashMap;
+use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, Hash};
 
 const LEAST_CAPACITY: usize = 1024;
@@ -32,4 +33,37 @@ pub fn use_one_heap() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
+}
+
+/// Unmaps the pages of this program's file, of which start-up has touched many for the last time: the
+/// relocations, the command line, the BPF loader. Those still needed come back from the page cache.
+pub fn release_code() {
+    unsafe extern "C" fn release(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        _: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a live description, with that many headers.
+        let (base, headers) = unsafe {
+            let object = &*object;
+            (
+                object.dlpi_addr,
+                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+            )
+        };
+        let page = procfs::page_size() as usize;
+        for header in
+            headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0)
+        {
+            let start = (base + header.p_vaddr) as usize;
+            let (from, to) = (start.next_multiple_of(page), start + header.p_filesz as usize);
+            let length = to.saturating_sub(from) / page * page;
+            // SAFETY: these whole pages are mapped from the file and never written, so they read the same again.
+            unsafe { libc::madvise(from as *mut c_void, length, libc::MADV_DONTNEED) };
+        }
+        // The first object is the program itself.
+        1
+    }
+    // SAFETY: the callback has the signature that the call expects, and uses no data.
+    unsafe { libc::dl_iterate_phdr(Some(release), std::ptr::null_mut()) };
 }

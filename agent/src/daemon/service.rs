@@ -82,6 +82,7 @@ fn serve(config: Config, data: Data) -> Result<()> {
     let (resume_at, waiting, posted) = (None, VecDeque::new(), None);
     let mut service =
         Service { watch, is_mode_chosen, board, notifier, resume_at, waiting, posted };
+    crate::memory::release_code();
     service.turn_until_stopped(&requests);
     info!("stopping");
     service.notifier.stopping();

@@ -108,6 +108,7 @@ fn serve(library: Option<&Path>, link: &'static Link) -> Result<(), String> {
     let nvml: &Nvml = Box::leak(Box::new(nvml));
     let count = nvml.device_count().map_err(|error| library::explain(&error, Path::new(&name)));
     link.send([Message::Opened(name)]);
+    crate::memory::release_code();
     let outcome = count.and_then(|count| sample(nvml, count, link));
     if let Ok(shutdown) = &nvml.lib().nvmlShutdown {
         // SAFETY: it takes no arguments, and NVML is thread-safe.
