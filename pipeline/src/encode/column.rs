@@ -5,8 +5,10 @@
 use std::io;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, UInt32Array};
 use arrow_schema::{DataType, FieldRef, Schema};
+use arrow_select::concat::concat;
 use arrow_select::take::take;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -17,6 +19,8 @@ use parquet::file::writer::SerializedFileWriter;
 
 /// A column is copied this many rows at a time, and the first such slice decides its encoding.
 const SLICE_ROWS: usize = 8192;
+/// For longer columns. Their bytes are mostly durations, which no level shrinks.
+const QUICK_ZSTD_LEVEL: i32 = 3;
 const PAGE_ROWS: usize = 1 << 16;
 /// Below this, zstd's own framing can cost more than it saves.
 const TINY_BYTES: i64 = 200;
@@ -30,14 +34,34 @@ enum Style {
     Delta,
 }
 
-/// The `rows` of `values`, in that order.
+/// Whether the parts of a column are known to have one value throughout, as a recording's id has.
+pub(super) fn is_uniform(parts: &[&dyn Array]) -> bool {
+    let Some(first) = parts.first().filter(|first| !first.is_empty()) else { return false };
+    if first.is_null(0) {
+        return parts.iter().all(|part| part.null_count() == part.len());
+    }
+    let Some(text) = first.as_string_opt::<i32>().map(|first| first.value(0)) else { return false };
+    parts.iter().all(|part| part.as_string::<i32>().iter().all(|value| value == Some(text)))
+}
+
+/// These `rows` of the joined `parts`, in that order.
 pub(super) fn encode(
     field: &FieldRef,
-    values: &dyn Array,
+    parts: &[&dyn Array],
     rows: &[u32],
 ) -> Result<ArrowColumnChunk> {
-    let zstd = Compression::ZSTD(ZstdLevel::try_new(super::ZSTD_LEVEL)?);
-    let slice = |rows: &[u32]| Ok(take(values, &UInt32Array::from(rows.to_vec()), None)?);
+    let level = if rows.len() > SLICE_ROWS { QUICK_ZSTD_LEVEL } else { super::ZSTD_LEVEL };
+    let zstd = Compression::ZSTD(ZstdLevel::try_new(level)?);
+    let is_uniform = is_uniform(parts);
+    let values = if is_uniform {
+        take(parts[0], &UInt32Array::from(vec![0; rows.len().min(SLICE_ROWS)]), None)?
+    } else {
+        concat(parts)?
+    };
+    let slice = |rows: &[u32]| match is_uniform {
+        true => Ok(values.slice(0, rows.len())),
+        false => Ok(take(&values, &UInt32Array::from(rows.to_vec()), None)?),
+    };
     let (head, rest) = rows.split_at(rows.len().min(SLICE_ROWS));
     let head = slice(head)?;
     let attempt = |style, compression| write(field, style, compression, [Ok(head.clone())]);

@@ -2,7 +2,6 @@
 
 use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
-use arrow_select::concat::concat;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
@@ -47,8 +46,8 @@ impl Draft {
         for rows in order::arrange(self.partition.table, &batches)?.chunks(MOST_GROUP_ROWS) {
             let mut group = self.file.next_row_group()?;
             for (index, field) in self.schema.fields().iter().enumerate() {
-                let values = concat(&Vec::from_iter(batches.iter().map(|it| &**it.column(index))))?;
-                column::encode(field, &values, rows)?.append_to_row_group(&mut group)?;
+                let parts = Vec::from_iter(batches.iter().map(|batch| &**batch.column(index)));
+                column::encode(field, &parts, rows)?.append_to_row_group(&mut group)?;
             }
             group.close()?;
         }

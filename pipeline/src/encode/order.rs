@@ -5,6 +5,7 @@ use arrow_array::types::{Float64Type, Int32Type, Int64Type, TimestampMicrosecond
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
+use super::column::is_uniform;
 use crate::Table;
 use crate::schema::RECORDING_ID;
 
@@ -37,11 +38,9 @@ pub(super) fn arrange(table: &Table, batches: &[RecordBatch]) -> Result<Vec<u32>
     Ok(rows)
 }
 
-/// `None` if the column has no value to sort by.
+/// `None` if the column cannot change the order.
 fn rank_column(parts: &[&dyn Array]) -> Result<Option<(Vec<u32>, u64)>, ArrowError> {
-    let Some(some) = parts.iter().find(|part| part.null_count() < part.len()) else {
-        return Ok(None);
-    };
+    let Some(some) = parts.first().filter(|_| !is_uniform(parts)) else { return Ok(None) };
     let parts = parts.iter().copied();
     Ok(Some(match some.data_type() {
         DataType::Utf8 => rank(parts.flat_map(|part| part.as_string::<i32>())),
