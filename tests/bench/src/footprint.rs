@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
+const MEGABYTES_PER_KIB: f64 = 1024.0 / 1e6;
+
 pub struct Footprint {
     pids: Vec<u32>,
 }
@@ -40,13 +42,34 @@ impl Footprint {
         Ok(total_ns.with_context(|| format!("no thread is named {name}"))? / 1e9)
     }
 
-    /// The sum of a field of `status` or `smaps_rollup`, and the BPF maps.
-    pub fn megabytes(&self, file: &str, name: &str) -> Result<f64> {
+    /// The sum of a field of `smaps`, and the BPF maps. Those count once, though the agent has some in
+    /// its own memory, and a ring buffer twice over.
+    pub fn megabytes(&self, name: &str) -> Result<f64> {
+        Ok(self.mapped_megabytes(name, false)? + self.maps_megabytes())
+    }
+
+    /// The same for each process's highest RSS.
+    pub fn peak_megabytes(&self) -> Result<f64> {
         let of = |pid| {
-            let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
-            field(&text, name).with_context(|| format!("/proc/{pid}/{file} has no {name}"))
+            let text = fs::read_to_string(format!("/proc/{pid}/status"))?;
+            field(&text, "VmHWM").with_context(|| format!("process {pid} has ended"))
         };
-        Ok(self.pids.iter().map(of).sum::<Result<f64>>()? * 1024.0 / 1e6 + self.maps_megabytes())
+        let peak = self.pids.iter().map(of).sum::<Result<f64>>()? * MEGABYTES_PER_KIB;
+        Ok(peak - self.mapped_megabytes("Rss", true)? + self.maps_megabytes())
+    }
+
+    fn mapped_megabytes(&self, name: &str, of_bpf_maps: bool) -> Result<f64> {
+        let (mut kib, mut is_bpf_map) = (0.0, false);
+        for pid in &self.pids {
+            for line in fs::read_to_string(format!("/proc/{pid}/smaps"))?.lines() {
+                // A mapping begins with its addresses, and its fields with a capital.
+                if !line.starts_with(char::is_uppercase) {
+                    is_bpf_map = line.ends_with("anon_inode:bpf-map");
+                }
+                kib += field(line, name).filter(|_| is_bpf_map == of_bpf_maps).unwrap_or(0.0);
+            }
+        }
+        Ok(kib * MEGABYTES_PER_KIB)
     }
 
     pub fn maps_megabytes(&self) -> f64 {
@@ -57,7 +80,7 @@ impl Footprint {
         HashMap::<_, _>::from_iter(sizes).values().sum::<f64>() / 1e6
     }
 
-    /// Makes `VmHWM` start again from the present size.
+    /// Makes the peak start again from the present size.
     pub fn forget_peak(&self) -> Result<()> {
         self.pids.iter().try_for_each(|pid| Ok(fs::write(format!("/proc/{pid}/clear_refs"), "5")?))
     }

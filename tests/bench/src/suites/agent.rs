@@ -77,7 +77,7 @@ impl Arm {
         let (agent, started) = (host.start_agent(bench, &[])?, Instant::now());
         agent.wait_for("whyidle_agent_traced_threads", |count| count >= 11.0 * active as f64);
         let footprint = Footprint::of(agent.pid())?;
-        let start_up_megabytes = footprint.megabytes("status", "VmHWM")?;
+        let start_up_megabytes = footprint.peak_megabytes()?;
         let readings = Vec::new();
         Ok(Self {
             active,
@@ -99,8 +99,8 @@ impl Arm {
         readings.push(Reading {
             at: Instant::now(),
             cpu_s: footprint.cpu_s()? - footprint.thread_cpu_s(UPLOADER)?,
-            megabytes: footprint.megabytes("smaps_rollup", "Rss")?,
-            own_megabytes: footprint.megabytes("smaps_rollup", "Anonymous")?,
+            megabytes: footprint.megabytes("Rss")?,
+            own_megabytes: footprint.megabytes("Anonymous")?,
         });
         Ok(())
     }
@@ -108,8 +108,8 @@ impl Arm {
     fn finish(mut self, is_judged: bool) -> Result<Vec<Row>> {
         let (agent, footprint, readings) = (&self.agent, &self.footprint, &self.readings);
         check_traced(agent, 11 * self.active)?;
-        let proportional = footprint.megabytes("smaps_rollup", "Pss")?;
-        let resident = footprint.megabytes("smaps_rollup", "Rss")?;
+        let proportional = footprint.megabytes("Pss")?;
+        let resident = footprint.megabytes("Rss")?;
         let (recorded_s, uploads) =
             (self.started.elapsed().as_secs_f64(), "whyidle_agent_uploads_total");
         let before = agent.metric(uploads);
@@ -126,7 +126,7 @@ impl Arm {
         let row = |measure, figure: Figure| Row::new(format!("{size}: {measure}"), figure);
         let limit = |row: Row, most| if is_judged { row.at_most(most) } else { row };
         let steady = |value: fn(&Reading) -> f64| Figure::of(&readings[1..], value);
-        let peak = footprint.megabytes("status", "VmHWM")?;
+        let peak = footprint.peak_megabytes()?;
         let mut rows = vec![
             limit(row("CPU, % of a core", cpu), MOST_CPU_PERCENT),
             row("of that, encoding and uploading", uploading.into()),
