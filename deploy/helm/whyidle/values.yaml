@@ -59,7 +59,7 @@ agent:
   priorityClassName: ""
   # No CPU limit: a throttled agent loses events.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
   # Beside BPF, PERFMON, SYS_PTRACE and DAC_READ_SEARCH. Add SYS_ADMIN where kernel.perf_event_paranoid is over 2.
