@@ -21,10 +21,11 @@ class Samples(torch.utils.data.Dataset):
 
 
 if __name__ == "__main__":
-    common.start_decoys()
     gpu = common.Gpu(flags=common.BLOCKING_SYNC if "blocking" in sys.argv[2:] else 0)
     loader = torch.utils.data.DataLoader(Samples(), num_workers=2)
     batches = iter(loader)
+    # After the fork: a worker must not inherit a lock that a decoy holds while it connects.
+    common.start_decoys()
     next(batches)
     print(time.time(), flush=True)
     for _ in zip(common.for_a_while(), batches, strict=False):
