@@ -1,4 +1,3 @@
-#![allow(dead_code, reason = "the suites are not all written yet")]
 //! The overhead and speed benchmark. Each suite runs its arms in turn, round after round, and compares them within the run.
 
 #[cfg(target_os = "linux")]
