@@ -20,9 +20,10 @@ pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
     ("OPEN_CALLS", 1024),
     ("LISTENING_PORTS", 512),
 ];
-/// The large maps that are mostly empty. Where the kernel allows it, their entries are allocated as they are needed.
-pub const SPARSE_MAPS: [&str; 3] = ["THREADS", "SUMS", "LANDMARKS"];
-pub const EVENT_RING_BYTES: u32 = 4 << 20;
+/// Where the kernel allows it, this map's entries are allocated as they are needed. That can fail in a cgroup at its
+/// memory limit: a sum then goes out as a span, but a thread would be lost, so the table of threads is made whole.
+pub const SPARSE_MAP: &str = "SUMS";
+pub const EVENT_RING_BYTES: u32 = 2 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
 /// Rust cannot call a kernel function by name. The programs call a helper of this number, which the agent replaces.
 pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7000;

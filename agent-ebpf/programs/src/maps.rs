@@ -49,7 +49,7 @@ pub(crate) use at;
 
 #[inline(always)]
 pub fn landmarks(process: u64) -> Option<&'static Landmarks> {
-    // SAFETY: an entry is plain numbers, and its memory outlasts the program's run.
+    // SAFETY: entries are preallocated plain numbers.
     unsafe { LANDMARKS.get(process) }
 }
 

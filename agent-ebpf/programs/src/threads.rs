@@ -22,7 +22,7 @@ pub fn traced(tid: u32) -> Option<&'static mut Thread> {
     if unsafe { slot(tid).read_volatile() } == 0 {
         return None;
     }
-    // SAFETY: an entry's memory outlasts the program's run. A waker on another CPU may write at the
+    // SAFETY: entries are preallocated, so the pointer stays valid. A waker on another CPU may write at the
     // same time; every field is a plain number, and the worst case is one lost interval.
     THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread })
 }

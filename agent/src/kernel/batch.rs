@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 const LOOKUP_BATCH: libc::c_long = 24;
 const DELETE_BATCH: libc::c_long = 27;
-const ENTRIES_PER_CALL: usize = 256;
+const ENTRIES_PER_CALL: usize = 128;
 
 /// The `batch` member of `union bpf_attr`.
 #[derive(Default)]

@@ -16,7 +16,7 @@ mod sums;
 mod tailor;
 mod tracer;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use whyidle_agent_ebpf::{Life, ONE_INTERVAL, Span, Sum, SumKey, Thread};
@@ -35,7 +35,7 @@ pub use self::tracer::{ProbeCost, SAMPLE_HZ};
 use crate::census::Census;
 use crate::clock::{self, Clock};
 use crate::flush::Flush;
-use crate::memory;
+use crate::memory::{self, QuickMap};
 
 /// A thread is searched for signs of CUDA at every flush up to this age, and then this often.
 const YOUNG_NS: u64 = 30 * clock::SECOND_NS;
@@ -84,7 +84,7 @@ pub struct KernelSource {
     clock: Clock,
     /// Windows before this moment have been written.
     flushed_ns: u64,
-    sums: HashMap<SumKey, u64>,
+    sums: QuickMap<SumKey, u64>,
     spans: Vec<Span>,
     reported_losses: [u64; 2],
     found: Found,
@@ -108,7 +108,7 @@ impl KernelSource {
             probes: None,
             clock,
             flushed_ns: 0,
-            sums: HashMap::new(),
+            sums: QuickMap::default(),
             spans: Vec::new(),
             reported_losses: [0; 2],
             found: Found::default(),
@@ -211,21 +211,25 @@ impl KernelSource {
         for span in std::mem::take(&mut self.spans) {
             rows.add_closed(&span);
         }
-        let threads: Vec<_> = self.tracer.threads().collect();
-        for thread in threads.iter().filter(|thread| needs_checkpoint(thread, flush)) {
-            rows.add_open(thread);
+        let (mut thread_count, mut processes, mut to_search) = (0, QuickMap::default(), Vec::new());
+        for thread in self.tracer.threads() {
+            thread_count += 1;
+            processes.insert(thread.process, ());
+            if needs_checkpoint(&thread, flush) {
+                rows.add_open(&thread);
+            }
+            to_search.extend(needs_search(&thread, flush).then_some(thread));
         }
         self.peers = rows.peers().collect();
         rows.write(evidence);
-        self.find_cuda_callers(&threads, flush, census);
+        self.find_cuda_callers(&to_search, census);
         for step in self.found.review(flush.now_ns, census) {
             self.exchanges.observe(&step);
             self.tracer.note_listening(step.port as u16);
         }
-        let processes = threads.iter().map(|thread| thread.process).collect();
-        let landmarks = self.tracer.retain_landmarks(&processes);
+        let landmarks = self.tracer.retain_landmarks(|process| processes.contains_key(&process));
         self.map_entries =
-            vec![("threads", threads.len()), ("sums", sum_count), ("landmarks", landmarks)];
+            vec![("threads", thread_count), ("sums", sum_count), ("landmarks", landmarks)];
         let ts = flush.clock.utc(flush.now_ns);
         evidence.add(self.oom_kills.drain(..).map(|event| Event { ts, ..event }));
         evidence.add(self.exchanges.flush(flush, |thread| Some(census.thread(thread)?.0)));
@@ -250,14 +254,8 @@ impl KernelSource {
     }
 
     /// Looks at the stacks of the holders' threads that have run.
-    fn find_cuda_callers(&self, threads: &[Thread], flush: &Flush, census: &mut Census) {
-        let is_due = |thread: &&Thread| {
-            let [before, now] =
-                [flush.from_ns, flush.to_ns].map(|ns| ns.saturating_sub(thread.born_ns));
-            let has_run = thread.since_ns >= flush.from_ns || !thread.activity.is_wait();
-            has_run && (now < YOUNG_NS || before / YOUNG_NS != now / YOUNG_NS)
-        };
-        for thread in threads.iter().filter(is_due) {
+    fn find_cuda_callers(&self, threads: &[Thread], census: &mut Census) {
+        for thread in threads {
             if let Some(code) = self.surveyor.holders_cuda(thread.process) {
                 census.check_cuda_caller(thread.id, |pid| {
                     callers::has_called(pid, thread.stack_pointer, code)
@@ -265,6 +263,12 @@ impl KernelSource {
             }
         }
     }
+}
+
+fn needs_search(thread: &Thread, flush: &Flush) -> bool {
+    let [before, now] = [flush.from_ns, flush.to_ns].map(|ns| ns.saturating_sub(thread.born_ns));
+    let has_run = thread.since_ns >= flush.from_ns || !thread.activity.is_wait();
+    has_run && (now < YOUNG_NS || before / YOUNG_NS != now / YOUNG_NS)
 }
 
 /// Most threads sleep for hours, and would fill the spool. `spans.sql` bridges the time since.

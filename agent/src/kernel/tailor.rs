@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
-use whyidle_agent_ebpf::{CAST_PLACEHOLDER, OBJECT, SPARSE_MAPS};
+use whyidle_agent_ebpf::{CAST_PLACEHOLDER, OBJECT, SPARSE_MAP};
 
 const NO_PREALLOC: u32 = 1;
 /// In `struct bpf_map_def`, after the type, the two sizes and the number of entries.
@@ -15,7 +15,7 @@ const SET_RESULT: u64 = 0xb7;
 /// The default asks for nothing that Linux 5.15 lacks. The results are the same either way.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Shortcuts {
-    /// Entries of the large maps are allocated as they are needed, which saves some 9 MB.
+    /// Sums without a seat are allocated as they are needed, which saves over 3 MB.
     /// A kernel that can do that can also compare and swap, and so take seats.
     pub is_sparse: bool,
     pub cast: Option<Cast>,
@@ -36,10 +36,10 @@ pub fn object(shortcuts: Shortcuts) -> Result<Vec<u64>> {
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
     bytes[..OBJECT.len()].copy_from_slice(OBJECT);
     let elf = object::File::parse(OBJECT)?;
-    for name in SPARSE_MAPS.into_iter().filter(|_| shortcuts.is_sparse) {
-        let map = elf.symbol_by_name(name).context(name)?;
-        let section = elf.section_by_index(map.section_index().context(name)?)?;
-        let at = (section.file_range().context(name)?.0 + map.address() + FLAGS_AT) as usize;
+    if shortcuts.is_sparse {
+        let map = elf.symbol_by_name(SPARSE_MAP).context(SPARSE_MAP)?;
+        let section = elf.section_by_index(map.section_index().context(SPARSE_MAP)?)?;
+        let at = (section.file_range().context(SPARSE_MAP)?.0 + map.address() + FLAGS_AT) as usize;
         bytes[at..at + size_of::<u32>()].copy_from_slice(&NO_PREALLOC.to_le_bytes());
     }
     // Without a cast these are never reached, but an old verifier refuses an unknown call even so.
@@ -64,12 +64,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_one_flag_of_each_sparse_map_changes() {
+    fn only_one_flag_of_the_sparse_map_changes() {
         let [plain, sparse] =
             [false, true].map(|is_sparse| object(Shortcuts { is_sparse, cast: None }).unwrap());
         let changed =
             plain.iter().zip(&sparse).map(|(plain, sparse)| (plain ^ sparse).count_ones());
-        assert_eq!(changed.sum::<u32>() as usize, SPARSE_MAPS.len());
+        assert_eq!(changed.sum::<u32>(), 1);
     }
 
     #[test]

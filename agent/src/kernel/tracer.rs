@@ -1,6 +1,5 @@
 //! Loads the BPF programs and reads their maps. Dropping the tracer detaches everything.
 
-use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
@@ -201,11 +200,11 @@ impl Tracer {
     }
 
     /// The programs remove an entry as its process ends, which can be just before it is set.
-    pub fn retain_landmarks(&mut self, living: &HashSet<u64>) -> usize {
+    pub fn retain_landmarks(&mut self, is_living: impl Fn(u64) -> bool) -> usize {
         let keys =
             batch::entries::<u64, Landmarks>(self.landmarks.map()).map(|(process, _)| process);
         let (kept, gone): (Vec<_>, Vec<_>) =
-            keys.partition(|process| living.contains(process) || self.has_thread(*process));
+            keys.partition(|process| is_living(*process) || self.has_thread(*process));
         gone.iter().for_each(|process| drop(self.landmarks.remove(process)));
         kept.len()
     }
