@@ -1,7 +1,7 @@
-"""A job that does the same work each time it reads a line, and answers with the seconds and the steps that took.
+"""Does the same work for each line that it reads, and answers with its seconds and steps.
 
 `fixed_work.py loader BATCH SECONDS` is a training loop on a PyTorch DataLoader with two workers.
-`fixed_work.py launches RATE SECONDS` launches that many kernels a second, and synchronizes 100 times a second.
+`fixed_work.py launches RATE SECONDS` launches RATE kernels a second, and synchronizes every 10 ms.
 The amount of work is set once, at the start, to last about SECONDS.
 """
 
