@@ -13,7 +13,7 @@ pub use activity::*;
 pub use layout::*;
 pub use records::*;
 
-/// The compiled programs.
+/// The compiled programs. Their calls of [`CAST_PLACEHOLDER`] must be replaced before they are loaded.
 #[cfg(not(target_arch = "bpf"))]
 pub static OBJECT: &[u8] = {
     // The ELF parser reads headers in place.

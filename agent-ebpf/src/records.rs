@@ -23,7 +23,7 @@ pub const FORGETFUL_MAPS: [(&str, u32); 4] = [
 /// Where the kernel allows it, this map's entries are allocated as they are needed. That can fail in a cgroup at its
 /// memory limit: a sum then goes out as a span, but a thread would be lost, so the table of threads is made whole.
 pub const SPARSE_MAP: &str = "SUMS";
-pub const EVENT_RING_BYTES: u32 = 2 << 20;
+pub const EVENT_RING_BYTES: u32 = 4 << 20;
 pub const MAX_SYSTEM_CALLS: usize = 512;
 /// Rust cannot call a kernel function by name. The programs call a helper of this number, which the agent replaces.
 pub const CAST_PLACEHOLDER: u32 = 0x0ca5_7000;

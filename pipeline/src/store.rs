@@ -83,7 +83,7 @@ async fn put_file(folder: &Path, files: &LocalFileSystem, object: Object) -> Res
 /// A plain put comes first: it is safe to repeat, needs no right to read, and every server has it.
 async fn put(client: &Client, key: &str, bytes: Vec<u8>) -> object_store::Result<()> {
     let (store, location) = (&client.store, client.bucket.locate(key)?);
-    let (size, payload) = (bytes.len() as u64, PutPayload::from(bytes));
+    let payload = PutPayload::from(bytes);
     let Err(refusal) = store.put(&location, payload.clone()).await else { return Ok(()) };
     if !matches!(status_of(&refusal), Some(403 | 409)) {
         return Err(refusal);
@@ -96,7 +96,8 @@ async fn put(client: &Client, key: &str, bytes: Vec<u8>) -> object_store::Result
     match status_of(&error) {
         Some(412) => Ok(()),
         Some(409) if error.to_string().contains("<Code>BlobAlreadyExists</Code>") => Ok(()),
-        Some(409) if store.head(&location).await.is_ok_and(|found| found.size == size) => Ok(()),
+        // A name stands for its rows, which an earlier release may have encoded in other bytes.
+        Some(409) if store.head(&location).await.is_ok() => Ok(()),
         _ => Err(refusal),
     }
 }

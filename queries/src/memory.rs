@@ -55,10 +55,13 @@ pub fn within_limit<T>(
     outcome.and_then(|value| Ok(lifted.map(|()| value)?))
 }
 
-/// In memory, or in the temporary folder.
+/// In memory, or in the temporary folder. A commit that fails gives only the middle of DuckDB's usual message.
 fn is_out_of_room(error: &Error) -> bool {
     let text = error.to_string();
-    ["Out of Memory Error", "No space left on device"].iter().any(|sign| text.contains(sign))
+    let memory =
+        ["Out of Memory Error", "failed to pin block", "failed to allocate", "could not allocate"];
+    let disk = ["No space left on device", "Disk quota exceeded"];
+    memory.iter().chain(&disk).any(|sign| text.contains(sign))
 }
 
 #[cfg(test)]

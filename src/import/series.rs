@@ -71,7 +71,7 @@ impl Series {
     }
 }
 
-/// Stores the objects that `writer.put` would make of the same rows, had they been added to `recording`.
+/// Stores the same rows under the same names as `writer.put` would, had they been added to `recording`.
 pub fn store(
     mut all: Vec<Series>,
     writer: &DirectWriter,

@@ -20,8 +20,9 @@ const AGE_PER_PAUSE: u64 = 200;
 /// A process takes some 30 µs to read, so that a run of any size costs under 0.2% of a core.
 const PAUSE_PER_PROCESS_NS: u64 = 20 * MILLISECOND_NS;
 /// A run that keeps a GPU working, and has read nothing for this long, is not loading a model. It is
-/// left alone for as long again, or until its work stops: the kernel adds up every thread for each poll.
+/// left to rest between polls, until its work stops: the kernel adds up every thread for each poll.
 const SETTLED_NS: u64 = 10 * SECOND_NS;
+const REST_NS: u64 = 3 * SECOND_NS;
 /// NVML names those that work once a second.
 const WORK_LASTS_NS: u64 = 2 * SECOND_NS;
 const LEAST_BYTES: u64 = 16 << 10;
@@ -214,7 +215,7 @@ impl Family {
 }
 
 fn rest_ns(quiet_ns: u64, is_working: bool) -> u64 {
-    if is_working && quiet_ns >= SETTLED_NS { quiet_ns.min(LONGEST_PAUSE_NS) } else { 0 }
+    if is_working && quiet_ns >= SETTLED_NS { REST_NS } else { 0 }
 }
 
 impl Watched {
@@ -318,7 +319,7 @@ mod tests {
         let rest_s = |quiet_s, is_working| rest_ns(quiet_s * SECOND_NS, is_working) / SECOND_NS;
         assert_eq!(
             [rest_s(9, true), rest_s(12, true), rest_s(99, true), rest_s(99, false)],
-            [0, 12, 30, 0]
+            [0, 3, 3, 0]
         );
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 #[derive(clap::Subcommand)]
 pub enum Part {
     #[command(hide = true)]
-    PingPong { threads: usize },
+    PingPong { threads: usize, sites: usize },
     /// Runs SQL in a bare DuckDB, the same library that whyidle links
     #[command(hide = true)]
     Duckdb { sql: String },
@@ -20,7 +20,7 @@ impl Part {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Crowd { active, sleeping } => crate::crowd::run(active, sleeping),
-            Self::PingPong { threads } => crate::ping_pong::run(threads),
+            Self::PingPong { threads, sites } => crate::ping_pong::run(threads, sites),
             Self::Duckdb { sql } => Ok(duckdb::Connection::open_in_memory()?.execute_batch(&sql)?),
         }
     }

@@ -9,16 +9,18 @@ use libloading::Library;
 use nix::time::{ClockId, clock_gettime};
 
 /// Reads a number of switches from each line of its input, and answers with the CPU nanoseconds that each took.
-/// With `CUDA` set it holds a GPU, so the agent traces it and searches its stack for the library at every wait.
-pub fn run(threads: usize) -> Result<()> {
+/// With `CUDA` set it holds a GPU, so the agent traces it and searches its stack for the library.
+/// Each thread waits on `sites` descriptors in turn. With one, the agent need not search the stack every time.
+pub fn run(threads: usize, sites: usize) -> Result<()> {
     let _cuda = std::env::var_os("CUDA").map(hold_gpu).transpose()?;
     stay_on_this_core()?;
     let (mut from, mut first) = io::pipe()?;
     for _ in 1..threads {
         let (next, to) = io::pipe()?;
-        let from = mem::replace(&mut from, next);
-        thread::spawn(move || relay(from, to));
+        let from = copies(&mem::replace(&mut from, next), sites)?;
+        thread::spawn(move || relay(&from, to));
     }
+    let from = copies(&from, sites)?;
     println!("ready");
     let cpu_ns = || -> Result<f64> {
         let now = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID)?;
@@ -26,7 +28,7 @@ pub fn run(threads: usize) -> Result<()> {
     };
     for line in io::stdin().lines() {
         let (laps, started_ns) = (line?.parse::<usize>()? / threads, cpu_ns()?);
-        for _ in 0..laps {
+        for mut from in from.iter().cycle().take(laps) {
             first.write_all(&[0])?;
             from.read_exact(&mut [0])?;
         }
@@ -35,11 +37,15 @@ pub fn run(threads: usize) -> Result<()> {
     Ok(())
 }
 
-fn relay(mut from: PipeReader, mut to: PipeWriter) -> io::Result<()> {
-    loop {
+fn copies(pipe: &PipeReader, count: usize) -> io::Result<Vec<PipeReader>> {
+    (0..count).map(|_| pipe.try_clone()).collect()
+}
+
+fn relay(from: &[PipeReader], mut to: PipeWriter) -> io::Result<()> {
+    from.iter().cycle().try_for_each(|mut from| {
         from.read_exact(&mut [0])?;
-        to.write_all(&[0])?;
-    }
+        to.write_all(&[0])
+    })
 }
 
 /// Under `SCHED_BATCH` a woken thread does not preempt its waker, so every switch is from a thread that blocks.

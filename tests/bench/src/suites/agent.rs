@@ -133,7 +133,7 @@ impl Arm {
             limit(row("sum of RSS and BPF maps, MB", steady(|it| it.megabytes)), MOST_MEGABYTES),
             row("of that, BPF maps", footprint.maps_megabytes().into()),
             row("of that, mapped files", steady(|it| it.megabytes - it.own_megabytes)),
-            row("the sum's peak in an upload, MB", peak.into()),
+            limit(row("the sum's peak in an upload, MB", peak.into()), MOST_MEGABYTES),
             row("the sum's peak during start-up, MB", self.start_up_megabytes.into()),
         ];
         if is_judged {

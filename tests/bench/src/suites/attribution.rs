@@ -9,7 +9,7 @@ use crate::cost::Cost;
 use crate::figure::Figure;
 use crate::row::Row;
 
-const MOST_MEGABYTES: f64 = 1000.0;
+pub const MOST_MEGABYTES: f64 = 1000.0;
 
 struct Case {
     title: &'static str,

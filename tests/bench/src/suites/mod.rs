@@ -5,6 +5,7 @@ mod attribution;
 mod fleet;
 mod import;
 mod jobs;
+mod long_range;
 mod requests;
 mod short_report;
 mod stored;
@@ -30,6 +31,8 @@ pub enum Suite {
     Stored,
     /// Working out the ledger from evidence
     Attribution,
+    /// Its memory on a day of 8 GPUs
+    LongRange,
     /// report on a short recording
     ShortReport,
     /// report and chargeback on a compacted fleet
@@ -48,6 +51,7 @@ impl Suite {
             Self::Agent => agent::run(bench),
             Self::Stored => stored::run(bench),
             Self::Attribution => attribution::run(bench),
+            Self::LongRange => long_range::run(bench),
             Self::ShortReport => short_report::run(bench),
             Self::Fleet => fleet::run(bench),
             Self::Requests => requests::run(bench),

@@ -10,7 +10,8 @@ use crate::peer::Peer;
 use crate::row::Row;
 use crate::{empty_hooks, parts, run_time};
 
-const SIZES: [usize; 2] = [2, 20];
+/// Threads, and the descriptors that each waits on in turn.
+const SIZES: [(usize, usize); 3] = [(2, 1), (20, 1), (2, 2)];
 /// The quickest of so many bursts counts: whatever else the machine does only adds.
 const BURSTS: usize = 9;
 
@@ -33,15 +34,15 @@ struct Times {
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for threads in &SIZES[..if bench.is_smoke { 1 } else { SIZES.len() }] {
-        rows.extend(of_ring(bench, *threads)?);
+    for (threads, sites) in &SIZES[..if bench.is_smoke { 1 } else { SIZES.len() }] {
+        rows.extend(of_ring(bench, *threads, *sites)?);
     }
     Ok(rows)
 }
 
-fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
+fn of_ring(bench: &Bench, threads: usize, sites: usize) -> Result<Vec<Row>> {
     let host = Host::new(bench, 1)?;
-    let ring = || parts::command(["ping-pong", &threads.to_string()]);
+    let ring = || parts::command(["ping-pong", &threads.to_string(), &sites.to_string()]);
     let mut rings = Rings {
         traced: Job::spawn(host.give(&mut ring()?, 0)).ready(),
         untraced: Job::spawn(ring()?.env_remove("CUDA")).ready(),
@@ -71,7 +72,9 @@ fn of_ring(bench: &Bench, threads: usize) -> Result<Vec<Row>> {
         }
     })?;
 
-    let row = |measure: &str, figure| Row::new(format!("{threads} threads: {measure}"), figure);
+    let waits = if sites == 1 { "" } else { ", two waits in turn" };
+    let row =
+        |measure: &str, figure| Row::new(format!("{threads} threads{waits}: {measure}"), figure);
     let mut rows = vec![row("a switch with no tracer, ns", Figure::of(&off, |it| it.cpu))];
     let added =
         |arm: &[Times]| Vec::from_iter(arm.iter().zip(&off).map(|(on, off)| on.cpu - off.cpu));
