@@ -50,7 +50,7 @@ pub fn run(active: usize, sleeping: usize) -> Result<()> {
 }
 
 /// Returns what runs one kernel and waits for it.
-fn open_gpu() -> Result<impl Fn() -> Result<()>> {
+pub fn open_gpu() -> Result<impl Fn() -> Result<()>> {
     let path = env::var_os("CUDA").context("CUDA must name the simulated libcuda")?;
     // SAFETY: the simulator has the driver API's signatures, and each pointer is to a live value.
     unsafe {

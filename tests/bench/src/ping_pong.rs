@@ -1,18 +1,16 @@
 //! Threads on one core that pass a byte round a ring of pipes: one context switch for each pass.
 
-use std::ffi::c_void;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::{mem, thread};
 
-use anyhow::{Result, ensure};
-use libloading::Library;
+use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 
 /// Reads a number of switches from each line of its input, and answers with the CPU nanoseconds that each took.
 /// With `CUDA` set it holds a GPU, so the agent traces it and searches its stack for the library.
 /// Each thread waits on `sites` descriptors in turn. With one, the agent need not search the stack every time.
 pub fn run(threads: usize, sites: usize) -> Result<()> {
-    let _cuda = std::env::var_os("CUDA").map(hold_gpu).transpose()?;
+    let _step = std::env::var_os("CUDA").map(|_| crate::crowd::open_gpu()).transpose()?;
     stay_on_this_core()?;
     let (mut from, mut first) = io::pipe()?;
     for _ in 1..threads {
@@ -58,15 +56,4 @@ fn stay_on_this_core() -> io::Result<()> {
             || libc::sched_setscheduler(0, libc::SCHED_BATCH, &mem::zeroed()) != 0
     };
     if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
-fn hold_gpu(path: std::ffi::OsString) -> Result<Library> {
-    type Create = unsafe extern "C" fn(*mut *mut c_void, u32, i32) -> u32;
-    // SAFETY: the library is the simulator's, and these are the C signatures of its functions.
-    unsafe {
-        let (cuda, mut context) = (Library::new(path)?, std::ptr::null_mut());
-        ensure!(cuda.get::<unsafe extern "C" fn(u32) -> u32>(b"cuInit")?(0) == 0, "cuInit failed");
-        ensure!(cuda.get::<Create>(b"cuCtxCreate_v2")?(&mut context, 0, 0) == 0, "no context");
-        Ok(cuda)
-    }
 }
