@@ -68,7 +68,7 @@ struct Json<'a> {
 pub fn run(args: &Args) -> Result<()> {
     let destination = args.html.as_deref().map(Destination::check).transpose()?;
     let is_plain = destination.is_none() && !matches!(args.format, Format::Markdown);
-    let need = if is_plain { Need::FINDINGS } else { Need::OVERVIEW };
+    let need = if is_plain { Need::REPORT } else { Need::OVERVIEW };
     let session = args.selection.needing(need).open()?;
     let report = session.report()?;
     let zone = args.selection.time_zone()?;
@@ -100,6 +100,7 @@ pub fn run(args: &Args) -> Result<()> {
             render::json::pretty(&Json { start, end, report: &report })?
         }
     };
+    session.abandon();
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 

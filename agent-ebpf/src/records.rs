@@ -139,15 +139,41 @@ pub struct Probed {
     pub padding: [u8; 5],
 }
 
-/// The last search of a thread's stack for `libcuda`.
+/// The latest searches of a thread's stack for `libcuda`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Search {
-    /// The instruction, the stack pointer and the first argument of the wait.
-    pub site: [u64; 3],
+    /// Newest first: the digest of a wait's site, with what was found in its lowest byte.
+    pub sites: [u64; 4],
+    /// When the oldest of them was made.
     pub at_ns: u64,
-    pub found: Cuda,
-    pub padding: [u8; 7],
+}
+
+impl Search {
+    /// A thread that blocks again within this time, at the same site, has the same caller.
+    pub const HOLDS_NS: u64 = 2_000_000;
+    const FOUND: u64 = 0xff;
+
+    /// What `search` found for this site a moment ago, or finds now.
+    #[inline(always)]
+    pub fn recall_or(
+        &mut self,
+        site: [u64; 3],
+        now_ns: u64,
+        search: impl FnOnce() -> Cuda,
+    ) -> Cuda {
+        let digest = digest(site) | Self::FOUND;
+        if now_ns > self.at_ns + Self::HOLDS_NS {
+            (self.sites, self.at_ns) = ([0; _], now_ns);
+        }
+        if let Some(known) = self.sites.iter().find(|known| *known | Self::FOUND == digest) {
+            return bytemuck::cast(*known as u8);
+        }
+        let (found, [first, second, third, _]) = (search(), self.sites);
+        let latest = digest & !Self::FOUND | u64::from(bytemuck::cast::<_, u8>(found));
+        self.sites = [latest, first, second, third];
+        found
+    }
 }
 
 /// Address ranges in a process, which the agent finds in its memory map. Keyed by process.
@@ -178,12 +204,17 @@ impl SumKey {
     /// Keys that differ in one word never share it; two others do by a chance of 1 in 2^64.
     #[inline(always)]
     pub fn digest(&self) -> u64 {
-        bytemuck::cast::<_, [u64; 6]>(*self).into_iter().fold(0, |digest, word| {
-            let product = (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let product = (product ^ (product >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
-            product ^ (product >> 32)
-        })
+        digest::<6>(bytemuck::cast(*self))
     }
+}
+
+#[inline(always)]
+fn digest<const N: usize>(words: [u64; N]) -> u64 {
+    words.into_iter().fold(0, |digest, word| {
+        let product = (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let product = (product ^ (product >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        product ^ (product >> 32)
+    })
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -292,4 +323,21 @@ pub mod loss {
     /// Events and samples that found no room.
     pub const EVENTS: u32 = 1;
     pub const SLOTS: u32 = 2;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn four_sites_are_remembered_for_a_moment() {
+        let mut search = Search::zeroed();
+        let mut ask = |site, now_ns, found| search.recall_or([7, site, 0], now_ns, || found);
+        let now_ns = 5 * Search::HOLDS_NS;
+        let first = [Cuda::CALLER, Cuda::OUTSIDE, Cuda::ON_STACK, Cuda::CALLER];
+        (0..).zip(first).for_each(|(site, found)| assert_eq!(ask(site, now_ns, found), found));
+        assert_eq!([0, 1, 2, 3].map(|site| ask(site, now_ns + 9, Cuda::SYNC)), first);
+        assert_eq!([4, 0].map(|site| ask(site, now_ns + 9, Cuda::SYNC)), [Cuda::SYNC; 2]);
+        assert_eq!(ask(3, now_ns + Search::HOLDS_NS + 1, Cuda::OUTSIDE), Cuda::OUTSIDE);
+    }
 }

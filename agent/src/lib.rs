@@ -19,6 +19,7 @@ mod loading;
 pub mod marks;
 mod memory;
 mod owners;
+mod pace;
 mod patience;
 pub mod privilege;
 mod proc;

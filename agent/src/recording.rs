@@ -10,19 +10,18 @@ use crate::census::Census;
 use crate::clock::{self, Clock, MILLISECOND_NS};
 use crate::flush::Flush;
 use crate::gpu::{GpuSource, NvmlState};
-use crate::kernel;
+use crate::kernel::{self, KernelSource};
 use crate::loading::ReadSource;
 use crate::marks::MarkSource;
 use crate::owners::inventory::Inventory;
 use crate::owners::kubernetes::Node;
 use crate::owners::{Labels, SourceHealth};
-use crate::proc::ProcSource;
+use crate::pace::{self, Pace};
 use crate::scope::Scope;
 use crate::servers::ServerSource;
 use crate::sink::Sink;
 use crate::tracers::Tracers;
 
-const POLL_EVERY: Duration = Duration::from_millis(100);
 const FLUSH_EVERY: Duration = Duration::from_secs(2);
 /// A window is closed once no CPU can still be adding to it.
 const CLOSING_DELAY_NS: u64 = 50 * MILLISECOND_NS;
@@ -55,6 +54,7 @@ pub struct Recording {
     start_ns: u64,
     flushed_ns: u64,
     last_flush: Instant,
+    pace: Pace,
     repeat: bool,
     events: Vec<Event>,
     /// As last written.
@@ -91,6 +91,7 @@ impl Recording {
             start_ns,
             flushed_ns: start_ns,
             last_flush: Instant::now(),
+            pace: Pace::new(start_ns),
             repeat: true,
             events: Vec::new(),
             node_labels: Labels::new(),
@@ -128,13 +129,17 @@ impl Recording {
 
     /// How soon to take the next [`step`](Self::step).
     pub fn pause(&self) -> Duration {
-        self.tracers.proc.as_ref().map_or(POLL_EVERY, ProcSource::pause).min(POLL_EVERY)
+        match &self.tracers.proc {
+            Some(proc) => proc.pause().min(pace::QUICK),
+            None => self.pace.pause(clock::now_ns()),
+        }
     }
 
     /// Polls the sources. True if it was time to flush them as well.
     pub fn step(&mut self, sink: &Sink) -> bool {
         self.poll();
-        if self.last_flush.elapsed() < FLUSH_EVERY {
+        // A step that comes a little early must not put the flush off by a whole pause.
+        if self.last_flush.elapsed() < FLUSH_EVERY - pace::QUICK / 2 {
             return false;
         }
         self.last_flush = Instant::now();
@@ -196,6 +201,13 @@ impl Recording {
         self.servers.poll(&mut self.census, &holders, scope);
         self.marks.poll(&self.census, scope);
         self.reads.poll(&self.census);
+        // Only the kernel tells of every new process, and a command's recording is short.
+        let has_news = self.tracers.kernel.as_mut().is_none_or(KernelSource::take_news)
+            | self.marks.take_news()
+            | scope.is_none_or(Scope::awaits_a_process);
+        if has_news || !self.gpus.is_well() {
+            self.pace.quicken(clock::now_ns());
+        }
     }
 
     /// `end` is given with the last flush, and holds a command's exit code.

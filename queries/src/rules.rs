@@ -61,7 +61,7 @@ const HOURLY: &[Script] = &scripts!(
 
 /// Next, in an hour in which a traced run left its GPU idle.
 const HOURLY_THREADS: &[Script] = &scripts!(
-    "hour": "habits", "presence", "activities", "mixes", "feeder_mixes", "busy_time", "exposed_steps", "delays"
+    "hour": "actors", "habits", "presence", "activities", "mixes", "feeder_mixes", "busy_time", "exposed_steps", "delays"
 );
 
 const HOURLY_SERVERS: &[Script] =

@@ -78,6 +78,12 @@ impl Session {
         &self.catalog.skipped
     }
 
+    /// For a program that is about to end. It removes the session's files and leaves its memory, which takes long to
+    /// free piece by piece.
+    pub fn abandon(self) {
+        std::mem::forget(self.connection);
+    }
+
     /// Runs a user's SQL, and returns the result of its last statement.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
         self.prepare_for(sql)?;

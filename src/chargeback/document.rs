@@ -82,8 +82,7 @@ pub struct Order<'a> {
 }
 
 impl Source {
-    /// Ends the session, since the one on the period before needs as much memory again.
-    pub fn read(session: Session, keys: &[Key]) -> Result<Self> {
+    pub fn read(session: &Session, keys: &[Key]) -> Result<Self> {
         Ok(Self {
             usage: session.usage(keys)?,
             price_hash: session.price_hash(),

@@ -116,7 +116,14 @@ impl Args {
             _ => None,
         };
         let selection = named.as_ref().map_or(self.selection.clone(), |named| self.within(named));
-        let source = Source::read(selection.needing(Need::HOURS).open_allowing_empty()?, &keys)?;
+        let session = selection.needing(Need::HOURS).open_allowing_empty()?;
+        let source = Source::read(&session, &keys)?;
+        // A session on the period before needs as much memory again.
+        if selection.since.is_some() {
+            drop(session)
+        } else {
+            session.abandon()
+        }
         let period = named.or_else(|| Period::of(&source.usage.extent, &zone));
         let Some(period) = period.clone().filter(|_| !source.usage.is_empty()) else {
             bail!(
@@ -162,7 +169,10 @@ impl Args {
     }
 
     fn usage_in(&self, period: &Period, keys: &[Key]) -> Result<Usage> {
-        Ok(self.within(period).needing(Need::HOURS).open_allowing_empty()?.usage(keys)?)
+        let session = self.within(period).needing(Need::HOURS).open_allowing_empty()?;
+        let usage = session.usage(keys)?;
+        session.abandon();
+        Ok(usage)
     }
 
     /// Absent from a statement that is to be sent out, whose reader has neither DATA nor its path.

@@ -1,6 +1,6 @@
 //! What the current thread is about to block on, from the registers it entered the kernel with.
 
-use whyidle_agent_ebpf::{Activity, Call, Cuda, Detail, State, Thread, token};
+use whyidle_agent_ebpf::{Activity, Call, Detail, State, Thread, token};
 
 use crate::cuda::{self, within};
 use crate::event_loop;
@@ -10,7 +10,6 @@ use crate::maps::{at, landmarks};
 use crate::threads::traced;
 
 const ASK_TO_WAIT_NS: u64 = 500_000;
-const SEARCH_HOLDS_NS: u64 = 2_000_000;
 const POLL_ENTRY_BYTES: u64 = 8;
 const POLL_ENTRIES_READ: u64 = 4;
 
@@ -69,21 +68,11 @@ pub fn begin_wait(task: Task, thread: &mut Thread) {
         refine_by_task_flags(task, registers, number, thread);
     }
     if thread.activity.state != State::GIL {
-        thread.activity.cuda = depth_in_cuda(registers, first, thread);
+        let (site, process) =
+            ([registers.get(at!(regs_ip)), thread.stack_pointer, first], thread.process);
+        let search = || cuda::depth(registers, process);
+        thread.activity.cuda = thread.last_search.recall_or(site, thread.since_ns, search);
     }
-}
-
-/// A thread that blocks again at once, at the same place and on the same thing, has the same caller.
-#[inline(always)]
-fn depth_in_cuda(registers: Registers, first: u64, thread: &mut Thread) -> Cuda {
-    let (site, last) =
-        ([registers.get(at!(regs_ip)), thread.stack_pointer, first], &mut thread.last_search);
-    let difference = (site[0] ^ last.site[0]) | (site[1] ^ last.site[1]) | (site[2] ^ last.site[2]);
-    if difference != 0 || thread.since_ns > last.at_ns + SEARCH_HOLDS_NS {
-        (last.site, last.at_ns) = (site, thread.since_ns);
-        last.found = cuda::depth(registers, thread.process);
-    }
-    last.found
 }
 
 /// A wait for a child that has a time-out, as in Python's `subprocess`, is a loop of asking and sleeping.

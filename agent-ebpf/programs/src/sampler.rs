@@ -55,7 +55,11 @@ pub fn cpu_sample(context: PerfEventContext) -> u32 {
         sample.detail = if number < 0 { Detail::FAULT } else { call_detail(number) };
     }
     sample.sampled = 1;
-    sample.cuda = cuda::depth(registers, thread.process);
+    sample.cuda = match cuda::depth(registers, thread.process) {
+        // Nothing stands between `sched_yield` and its caller, so an address further up is a stale one.
+        Cuda::ON_STACK if call == Call::YIELD => Cuda::OUTSIDE,
+        depth => depth,
+    };
     if !add(thread.id, window_of(now_ns()), &sample, ONE_INTERVAL) {
         count_loss(loss::EVENTS);
     }

@@ -17,7 +17,8 @@ use super::notify::Notifier;
 use super::{http, logs, program, signals};
 use crate::{NvmlState, Sources, Tracing, Watch, WatchOptions};
 
-const POST_EVERY: Duration = Duration::from_secs(1);
+/// A little under a second, so that a turn which comes every half second is not too early.
+const POST_EVERY: Duration = Duration::from_millis(950);
 /// Callers that gave up on a hung driver must not use up descriptors.
 const MAX_WAITING: usize = 32;
 

@@ -197,6 +197,12 @@ impl GpuSource {
         failing.chain(unreadable).collect()
     }
 
+    /// Whether the NVML process runs as it should, so that nothing about it needs watching.
+    pub fn is_well(&self) -> bool {
+        let Self { keeper, health, .. } = self;
+        health.is_listed && health.ailing.is_zero() && keeper.is_running() && !keeper.is_closing()
+    }
+
     pub fn overview(&self) -> GpuOverview {
         let is_held = self.keeper.is_running() || self.keeper.has_stuck();
         let state = match () {

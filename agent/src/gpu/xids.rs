@@ -18,7 +18,7 @@ const XID_CRITICAL_ERROR: u64 = 0x8;
 /// The codes that mean that this GPU will never give events: not supported, function not found.
 const NEVER: [u32; 2] = [3, 13];
 /// Xids that come within this time are summed.
-const BATCH: Duration = Duration::from_millis(200);
+const BATCH: Duration = Duration::from_millis(250);
 
 /// `nvmlEventData_t`
 #[repr(C)]
@@ -70,8 +70,12 @@ impl<'nvml> Xids<'nvml> {
         let mut is_last = false;
         while !is_last {
             // Sleeping here, not in NVML, lets the process end at once. The set queues meanwhile.
-            is_last = link.closes_within(BATCH);
-            link.send(self.drain(set).into_iter().map(Message::Xid));
+            let now_ns = clock::now_ns();
+            let due_ns = (now_ns + 1).next_multiple_of(BATCH.as_nanos() as u64);
+            is_last = link.closes_within(Duration::from_nanos(due_ns - now_ns));
+            // A wait wakes a CPU once more, but NVML does not promise to look without one.
+            let wait_ms = u32::from(is_last || due_ns.is_multiple_of(clock::SECOND_NS));
+            link.send(self.drain(set, wait_ms).into_iter().map(Message::Xid));
         }
         if let Ok(free) = &library.nvmlEventSetFree {
             // SAFETY: the set is live, and the GPUs' threads register nothing once the link closes.
@@ -79,7 +83,7 @@ impl<'nvml> Xids<'nvml> {
         }
     }
 
-    fn drain(&self, set: usize) -> Vec<Xid> {
+    fn drain(&self, set: usize, wait_ms: u32) -> Vec<Xid> {
         let library = self.nvml.lib();
         let Ok(wait) = library.nvmlEventSetWait_v2.as_ref().or(library.nvmlEventSetWait.as_ref())
         else {
@@ -91,7 +95,7 @@ impl<'nvml> Xids<'nvml> {
             let mut event =
                 EventData { device: 0, kind: 0, data: 0, gpu_instance_id, compute_instance_id };
             // SAFETY: the set is live, and the call writes at most an `nvmlEventData_t`.
-            if unsafe { wait(set as *mut _, (&raw mut event).cast(), 1) } != SUCCESS {
+            if unsafe { wait(set as *mut _, (&raw mut event).cast(), wait_ms) } != SUCCESS {
                 break;
             }
             if event.kind & XID_CRITICAL_ERROR != 0 {

@@ -10,6 +10,7 @@ mod found;
 pub(crate) mod landmarks;
 mod mounts;
 mod probes;
+mod roll;
 mod rows;
 mod self_check;
 mod sums;
@@ -28,6 +29,7 @@ use self::found::Found;
 use self::landmarks::Surveyor;
 use self::mounts::Mounts;
 use self::probes::Probes;
+use self::roll::Roll;
 use self::rows::Rows;
 pub use self::rows::local_port;
 use self::tracer::{Message, Tracer};
@@ -40,8 +42,8 @@ use crate::memory::{self, QuickMap};
 /// A thread is searched for signs of CUDA at every flush up to this age, and then this often.
 const YOUNG_NS: u64 = 30 * clock::SECOND_NS;
 
-/// How often an interval that goes on is written again.
-const CHECKPOINT_NS: u64 = 20 * clock::SECOND_NS;
+/// With so many in one poll, the ring must be read often.
+const MANY_MESSAGES: usize = 2000;
 
 /// Why the kernel cannot be traced.
 #[derive(Debug, thiserror::Error)]
@@ -86,13 +88,17 @@ pub struct KernelSource {
     flushed_ns: u64,
     sums: QuickMap<SumKey, u64>,
     spans: Vec<Span>,
+    roll: Roll,
+    /// A process has begun, or the ring is busy.
+    has_news: bool,
     reported_losses: [u64; 2],
     found: Found,
     /// When to make good the births and exits that were lost, if any were.
     repair_ns: Option<u64>,
     repaired_ns: u64,
     oom_kills: Vec<Event>,
-    map_entries: Vec<(&'static str, usize)>,
+    /// Of the maps of threads, sums and landmarks.
+    map_entries: Option<[usize; 3]>,
 }
 
 impl KernelSource {
@@ -110,12 +116,14 @@ impl KernelSource {
             flushed_ns: 0,
             sums: QuickMap::default(),
             spans: Vec::new(),
+            roll: Roll::default(),
+            has_news: false,
             reported_losses: [0; 2],
             found: Found::default(),
             repair_ns: None,
             repaired_ns: 0,
             oom_kills: Vec::new(),
-            map_entries: Vec::new(),
+            map_entries: None,
         })
     }
 
@@ -137,7 +145,10 @@ impl KernelSource {
 
     /// As of the last flush.
     pub fn map_entries(&self) -> Vec<(&'static str, usize)> {
-        self.map_entries.clone()
+        ["threads", "sums", "landmarks"]
+            .into_iter()
+            .zip(self.map_entries.into_iter().flatten())
+            .collect()
     }
 
     pub fn probe_costs(&self) -> Vec<ProbeCost> {
@@ -152,8 +163,14 @@ impl KernelSource {
         self.surveyor.note_holder(process);
     }
 
+    /// Whether anything since the last call is a reason to poll again soon.
+    pub(crate) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
     pub fn poll(&mut self, census: &mut Census) {
         let mut messages = self.tracer.take_messages();
+        self.has_news |= messages.len() > MANY_MESSAGES;
         let found = adoption::take_found(&mut messages, census);
         found.iter().for_each(|life| self.observe(life, census));
         for message in messages {
@@ -177,13 +194,16 @@ impl KernelSource {
             return self.oom_kills.extend(census.oom_kill(life));
         }
         census.observe(life);
+        self.roll.doubt();
         if life.thread == life.process || life.change == Life::EXECUTED {
+            self.has_news = true;
             self.surveyor.observe(life);
             self.probes.iter_mut().for_each(|probes| probes.observe(life));
         }
     }
 
     fn accept(&mut self, span: Span) {
+        self.roll.stir(span.thread);
         if span.start_ns < self.flushed_ns {
             return self.spans.push(span);
         }
@@ -207,15 +227,21 @@ impl KernelSource {
         let mut rows = Rows::new(flush, census, &self.found, &mut self.mounts);
         for (key, amount) in self.sums.extract_if(|key, _| key.window <= last_window) {
             rows.add_sum(&key, amount);
+            self.roll.stir(key.thread);
         }
         for span in std::mem::take(&mut self.spans) {
             rows.add_closed(&span);
         }
         let (mut thread_count, mut processes, mut to_search) = (0, QuickMap::default(), Vec::new());
-        for thread in self.tracer.threads() {
+        // A thread that cannot be found by its id is left to a walk.
+        let asked: Option<Vec<_>> = (self.roll.take(flush))
+            .and_then(|ids| ids.into_iter().map(|id| self.tracer.thread(id)).collect());
+        let walk = asked.is_none().then(|| self.tracer.threads());
+        let is_walk = walk.is_some();
+        for thread in asked.into_iter().flatten().chain(walk.into_iter().flatten()) {
             thread_count += 1;
             processes.insert(thread.process, ());
-            if needs_checkpoint(&thread, flush) {
+            if self.roll.needs_checkpoint(&thread, flush) {
                 rows.add_open(&thread);
             }
             to_search.extend(needs_search(&thread, flush).then_some(thread));
@@ -227,9 +253,13 @@ impl KernelSource {
             self.exchanges.observe(&step);
             self.tracer.note_listening(step.port as u16);
         }
-        let landmarks = self.tracer.retain_landmarks(|process| processes.contains_key(&process));
-        self.map_entries =
-            vec![("threads", thread_count), ("sums", sum_count), ("landmarks", landmarks)];
+        let [threads, sums, landmarks] = self.map_entries.get_or_insert_default();
+        *sums = sum_count;
+        if is_walk {
+            *landmarks = self.tracer.retain_landmarks(|process| processes.contains_key(&process));
+            *threads = thread_count;
+            self.roll.walked(thread_count);
+        }
         let ts = flush.clock.utc(flush.now_ns);
         evidence.add(self.oom_kills.drain(..).map(|event| Event { ts, ..event }));
         evidence.add(self.exchanges.flush(flush, |thread| Some(census.thread(thread)?.0)));
@@ -248,6 +278,7 @@ impl KernelSource {
             let new = total.saturating_sub(std::mem::replace(reported, total));
             if new > 0 {
                 evidence.add([flush.event(kind, detail.into(), new)]);
+                self.roll.doubt();
                 self.repair_ns = Some(self.repaired_ns + adoption::REPAIR_EVERY_NS);
             }
         }
@@ -269,12 +300,6 @@ fn needs_search(thread: &Thread, flush: &Flush) -> bool {
     let [before, now] = [flush.from_ns, flush.to_ns].map(|ns| ns.saturating_sub(thread.born_ns));
     let has_run = thread.since_ns >= flush.from_ns || !thread.activity.is_wait();
     has_run && (now < YOUNG_NS || before / YOUNG_NS != now / YOUNG_NS)
-}
-
-/// Most threads sleep for hours, and would fill the spool. `spans.sql` bridges the time since.
-fn needs_checkpoint(thread: &Thread, flush: &Flush) -> bool {
-    let [before, now] = [flush.from_ns, flush.to_ns].map(|ns| ns.saturating_sub(thread.since_ns));
-    now > 0 && (flush.repeat || before == 0 || before / CHECKPOINT_NS != now / CHECKPOINT_NS)
 }
 
 /// A span as a sum for each window that it touches.

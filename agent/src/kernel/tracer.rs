@@ -254,7 +254,12 @@ impl Tracer {
 
     /// A walk can miss a thread that is born meanwhile.
     pub fn has_thread(&self, id: u64) -> bool {
-        self.threads.get(&Thread::tid_of(id), 0).is_ok_and(|thread| thread.0.id == id)
+        self.thread(id).is_some()
+    }
+
+    /// A thread that has taken over its process's id by exec is not found.
+    pub fn thread(&self, id: u64) -> Option<Thread> {
+        Some(self.threads.get(&Thread::tid_of(id), 0).ok()?.0).filter(|thread| thread.id == id)
     }
 
     fn entries(&self) -> impl Iterator<Item = (u32, Thread)> {

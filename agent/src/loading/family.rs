@@ -69,7 +69,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(run: &str, start_ns: u64, readings: SyncSender<Reading>) -> Self {
+    pub fn start(run: &str, start_ns: u64, readings: SyncSender<Box<Reading>>) -> Self {
         let roster = Arc::default();
         let (family, shared) = (Family::new(run, start_ns), Arc::downgrade(&roster));
         let builder = thread::Builder::new().name("whyidle-reads".into());
@@ -145,14 +145,14 @@ impl Family {
         Self { run: run.into(), start_ns, processes: BTreeMap::new(), maps: Maps::default() }
     }
 
-    fn watch(mut self, roster: &Weak<Roster>, readings: &SyncSender<Reading>) {
+    fn watch(mut self, roster: &Weak<Roster>, readings: &SyncSender<Box<Reading>>) {
         let take = || Some(roster.upgrade()?.members.lock().ok()?.take());
         let mut read_ns = clock::now_ns();
         while let Some(members) = take() {
             members.iter().for_each(|members| self.list(members));
             for reading in self.round(clock::now_ns(), Look::at) {
                 read_ns = reading.at_ns;
-                let _ = readings.try_send(reading);
+                let _ = readings.try_send(reading.into());
             }
             let Some(roster) = roster.upgrade() else { return };
             let now_ns = clock::now_ns();

@@ -25,8 +25,9 @@ const MAX_READINGS: usize = 16_384;
 
 pub struct ReadSource {
     watchers: HashMap<String, Watcher>,
-    sender: SyncSender<Reading>,
-    readings: Receiver<Reading>,
+    /// Boxed, since the channel takes room for all of them at once.
+    sender: SyncSender<Box<Reading>>,
+    readings: Receiver<Box<Reading>>,
     /// The census's last number when the watchers were last told of their members.
     told_of: i64,
     may_tell_ns: u64,

@@ -26,7 +26,10 @@ const LAST_SHARE_BYTES: usize = 512 << 10;
 const LAST_TOTAL_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
-pub struct Connections(Vec<Connection>);
+pub struct Connections {
+    open: Vec<Connection>,
+    has_read: bool,
+}
 
 struct Connection {
     stream: UnixStream,
@@ -43,7 +46,7 @@ struct Connection {
 
 impl Connections {
     pub fn add(&mut self, arrivals: Vec<Arrival>) {
-        self.0.extend(arrivals.into_iter().map(|(stream, sender)| Connection {
+        self.open.extend(arrivals.into_iter().map(|(stream, sender)| Connection {
             stream,
             sender: Arc::new(sender),
             source: None,
@@ -54,16 +57,22 @@ impl Connections {
         }));
     }
 
+    /// Whether any has written or closed since the last call.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_read)
+    }
+
     /// With `is_review`, also lets go of senders whose socket has outlived them in a child.
     pub fn read(&mut self, book: &mut Book, runs: &Runs, is_review: bool, is_last: bool) {
         let (share, mut left) =
             if is_last { (LAST_SHARE_BYTES, LAST_TOTAL_BYTES) } else { (SHARE_BYTES, TOTAL_BYTES) };
-        let least = LEAST_BYTES.min(ALL_LEAST_BYTES / self.0.len().max(1));
-        self.0.retain_mut(|connection| {
+        let least = LEAST_BYTES.min(ALL_LEAST_BYTES / self.open.len().max(1));
+        self.open.retain_mut(|connection| {
             let has_exited =
                 is_review && !connection.open.is_empty() && !connection.sender.is_alive();
             let limit = share.min(left).max(least);
             let read = connection.read(limit, book, runs);
+            self.has_read |= read != Some(0);
             left = left.saturating_sub(read.unwrap_or(0));
             let goes_on = read.is_some_and(|bytes| !has_exited || bytes == limit);
             if !goes_on {
@@ -76,14 +85,14 @@ impl Connections {
 
     /// Closes the newest connections of whoever has the most.
     fn make_room(&mut self, book: &mut Book, runs: &Runs) {
-        while self.0.len() as u64 > *files::FOR_MARKS {
+        while self.open.len() as u64 > *files::FOR_MARKS {
             let mut counts = HashMap::<_, (usize, usize)>::new();
-            for (at, connection) in self.0.iter().enumerate() {
+            for (at, connection) in self.open.iter().enumerate() {
                 let count = counts.entry(connection.sender.group).or_default();
                 *count = (count.0 + 1, at);
             }
             let Some((_, newest)) = counts.into_values().max() else { return };
-            let mut connection = self.0.remove(newest);
+            let mut connection = self.open.remove(newest);
             let party = runs.party_of(&connection.sender);
             connection.refuse(book, party.as_ref(), Refusal::Crowd);
             connection.end(book, runs);

@@ -89,6 +89,11 @@ impl MarkSource {
         self.book.close_exited(&runs, now_ns);
     }
 
+    /// Whether anything since the last call is a reason to poll again soon. Senders of spans wait for a poll.
+    pub fn take_news(&mut self) -> bool {
+        self.connections.take_news() || self.spans.is_some()
+    }
+
     /// The next poll and flush are the last.
     pub fn finish(&mut self) {
         self.is_finishing = true;

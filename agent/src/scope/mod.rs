@@ -125,16 +125,20 @@ impl Scope {
         }
         new.retain(|pid| *pid != own_pid());
         // Holders that wait for their owner's name come again with the next poll.
-        let is_starting = |job: &Job| {
-            matches!(job.owner(), Some(Owner::Pod(_))) && job.has_claim && job.members.is_empty()
-        };
         let is_eager = now_ns >= self.surveyed_ns + EAGER_NS
-            && (self.owners.has_news() || self.jobs.iter().any(is_starting));
+            && (self.owners.has_news() || self.awaits_a_process());
         if new.is_empty() && !is_eager {
             Changes::default()
         } else {
             self.survey(&new, now_ns, census)
         }
+    }
+
+    /// Whether a pod has been given a GPU, and runs nothing yet.
+    pub fn awaits_a_process(&self) -> bool {
+        self.jobs.iter().any(|job| {
+            matches!(job.owner(), Some(Owner::Pod(_))) && job.has_claim && job.members.is_empty()
+        })
     }
 
     /// Finds who has joined and left. Call it every few seconds.

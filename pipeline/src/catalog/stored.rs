@@ -24,6 +24,8 @@ use crate::{Error, HostDay, Part, checksum, folders, to_noted_parquet};
 
 /// Holds the footer of nearly every object.
 const TAIL_BYTES: u64 = 64 << 10;
+/// Threads that link into one folder wait for each other.
+const LINKS_PER_FOLDER: usize = 256;
 /// object_store does not repeat a conditional put whose connection broke.
 const PUT_ATTEMPTS: usize = 3;
 
@@ -65,10 +67,11 @@ impl Shelf {
         progress: &dyn Fn(Progress),
     ) -> Result<Vec<Stored>, Error> {
         let Some(client) = &self.reader else {
-            let folder = self.new_folder()?;
+            let folders = entries.chunks(LINKS_PER_FOLDER).map(|_| self.new_folder());
+            let folders = folders.collect::<Result<Vec<_>, _>>()?;
             let copy = |(number, entry): &(usize, &&Entry)| {
                 let from = self.data.folder().join(&entry.key);
-                let to = folder.join(format!("{number}.parquet"));
+                let to = folders[number / LINKS_PER_FOLDER].join(format!("{number}.parquet"));
                 let real = if from.is_symlink() { from.canonicalize() } else { Ok(from.clone()) };
                 match real.and_then(|from| link_or_copy(&from, &to)) {
                     Ok(()) => checked(to),

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, UInt32Array};
+use arrow_array::{Array, ArrayRef, StringArray, UInt32Array};
 use arrow_schema::{DataType, FieldRef, Schema};
 use arrow_select::concat::concat;
 use arrow_select::take::take;
@@ -41,7 +41,30 @@ pub(super) fn is_uniform(parts: &[&dyn Array]) -> bool {
         return parts.iter().all(|part| part.null_count() == part.len());
     }
     let Some(text) = first.as_string_opt::<i32>().map(|first| first.value(0)) else { return false };
-    parts.iter().all(|part| part.as_string::<i32>().iter().all(|value| value == Some(text)))
+    parts.iter().all(|part| repeats(part.as_string(), text))
+}
+
+fn repeats(texts: &StringArray, text: &str) -> bool {
+    let ends = texts.value_offsets();
+    let bytes = &texts.value_data()[ends[0] as usize..ends[texts.len()] as usize];
+    texts.null_count() == 0
+        && texts.offsets().lengths().fold(true, |all, length| all & (length == text.len()))
+        && (bytes.strip_prefix(text.as_bytes())).is_some_and(|rest| bytes.starts_with(rest))
+}
+
+/// The same values, in memory that is not their batch's. A uniform column shares that of `earlier`, if it can.
+pub(super) fn detach(column: &ArrayRef, earlier: &mut Option<ArrayRef>) -> Result<ArrayRef> {
+    let is_like =
+        |it: &&ArrayRef| it.len() >= column.len() && is_uniform(&[&it.slice(0, 1), column]);
+    if let Some(earlier) = earlier.as_ref().filter(is_like) {
+        return Ok(earlier.slice(0, column.len()));
+    }
+    // One part alone would not be copied.
+    let copy = concat(&[column, &column.slice(0, 0)])?;
+    if is_uniform(&[&copy]) {
+        *earlier = Some(copy.clone());
+    }
+    Ok(copy)
 }
 
 /// These `rows` of the joined `parts`, in that order.

@@ -24,7 +24,7 @@ use crate::{Error, checksum};
 
 pub(crate) const NOTE_KEY: &str = "whyidle.ledger";
 const ZSTD_LEVEL: i32 = 6;
-/// Some 10 MB of `thread_sums` as Arrow. Smaller groups would cut each thread's series shorter.
+/// Some 5 MB of `thread_sums` as Arrow. Smaller groups would cut each thread's series shorter.
 const GROUP_ROWS: usize = 90_000;
 
 pub(crate) struct Object {

@@ -1,6 +1,6 @@
 //! The Parquet file of one partition, built a row group and a column at a time.
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::properties::WriterProperties;
@@ -11,12 +11,16 @@ use crate::layout::Partition;
 use crate::{Error, checksum};
 
 const MOST_GROUP_ROWS: usize = 1 << 20;
+/// A smaller batch is not worth copying to save memory.
+const MANY_ROWS: usize = 128;
 
 pub(super) struct Draft {
     pub partition: Partition,
     schema: SchemaRef,
     waiting: Vec<RecordBatch>,
     pub waiting_rows: usize,
+    /// For each column, an array of one value throughout. Half of a row's bytes are in such columns.
+    uniform: Vec<Option<ArrayRef>>,
     file: SerializedFileWriter<Vec<u8>>,
 }
 
@@ -25,7 +29,8 @@ impl Draft {
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         let file = SerializedFileWriter::new(Vec::new(), root, properties.into())?;
-        Ok(Self { partition, schema, waiting: Vec::new(), waiting_rows: 0, file })
+        let uniform = vec![None; schema.fields().len()];
+        Ok(Self { partition, schema, waiting: Vec::new(), waiting_rows: 0, uniform, file })
     }
 
     pub fn add(&mut self, batch: RecordBatch) -> Result<(), Error> {
@@ -35,7 +40,13 @@ impl Draft {
         }
         self.waiting_rows += batch.num_rows();
         // Every batch that is read has a copy of the schema, which can be larger than its rows.
-        self.waiting.push(batch.with_schema(self.schema.clone())?);
+        let mut batch = batch.with_schema(self.schema.clone())?;
+        if batch.num_rows() >= MANY_ROWS {
+            let columns = batch.columns().iter().zip(&mut self.uniform);
+            let columns = columns.map(|(column, earlier)| column::detach(column, earlier));
+            batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?;
+        }
+        self.waiting.push(batch);
         Ok(())
     }
 

@@ -1,5 +1,8 @@
 //! The order in which a table's rows are stored.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, RecordBatch};
@@ -8,9 +11,6 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use super::column::is_uniform;
 use crate::Table;
 use crate::schema::RECORDING_ID;
-
-/// Most columns have fewer values than this, and those are found without sorting the column.
-const RECENT_VALUES: usize = 8;
 
 /// The rows of all the batches by number: sorted, NULL first, without those that a later one supersedes.
 ///
@@ -61,25 +61,24 @@ fn rank_column(parts: &[&dyn Array]) -> Result<Option<(Vec<u32>, u64)>, ArrowErr
 }
 
 /// Each value's position among the distinct ones, and how many those are.
-fn rank<T: Ord + Copy>(values: impl Iterator<Item = T>) -> (Vec<u32>, u64) {
-    let (mut seen, mut places) = (Vec::new(), Vec::new());
-    values.for_each(|value| {
-        let mut recent = (0..seen.len()).rev().take(RECENT_VALUES);
-        let place = recent.find(|place| seen[*place] == value).unwrap_or_else(|| {
-            seen.push(value);
-            seen.len() - 1
+fn rank<T: Ord + Hash + Copy>(values: impl Iterator<Item = T>) -> (Vec<u32>, u64) {
+    let (mut seen, mut last) = (Vec::new(), None);
+    let mut known = HashMap::with_hasher(foldhash::fast::RandomState::default());
+    let mut places = Vec::from_iter(values.map(|value| {
+        let place = last.filter(|place| seen[*place as usize] == value).unwrap_or_else(|| {
+            *known.entry(value).or_insert_with(|| {
+                seen.push(value);
+                seen.len() as u32 - 1
+            })
         });
-        places.push(place as u32);
-    });
+        *last.insert(place)
+    }));
     let mut sorted: Vec<u32> = (0..seen.len() as u32).collect();
     sorted.sort_unstable_by_key(|place| seen[*place as usize]);
-    let (mut ranks, mut count) = (vec![0; seen.len()], 0);
-    for same in sorted.chunk_by(|a, b| seen[*a as usize] == seen[*b as usize]) {
-        same.iter().for_each(|place| ranks[*place as usize] = count);
-        count += 1;
-    }
+    let mut ranks = vec![0; seen.len()];
+    (0..).zip(sorted).for_each(|(rank, place)| ranks[place as usize] = rank);
     places.iter_mut().for_each(|place| *place = ranks[*place as usize]);
-    (places, count.into())
+    (places, seen.len() as u64)
 }
 
 #[cfg(test)]

@@ -16,8 +16,9 @@ WITH of_threads AS (
                ended_by, waker, detail, cuda_call, sync_step, rules.part_in(second, start_us, end_us)
         FROM (
             SELECT *, unnest(rules.hours_seconds(start_us, end_us)) AS second
-            FROM rules.spans
-            WHERE rules.is_in_hour(start_us, end_us)
+            FROM rules.spans LEFT JOIN (SELECT *, true AS is_actor FROM rules.actors) USING (recording_id, thread)
+            -- Any thread that runs may hold the GIL.
+            WHERE rules.is_in_hour(start_us, end_us) AND (is_actor OR state = 'running')
         )
     ) JOIN (SELECT DISTINCT recording_id, second, tick FROM rules.questions) USING (recording_id, second)
     GROUP BY ALL

@@ -21,12 +21,15 @@ WITH recordings AS MATERIALIZED (
         SELECT recording_id, NULL, NULL, rules.end_us(NULL::TIMESTAMPTZ), -rules.end_us(NULL::TIMESTAMPTZ) FROM recordings
     )
     GROUP BY recording_id, run, workload
+), strangers AS MATERIALIZED (
+    SELECT recording_id, run, cluster, host, start_us, end_us
+    FROM (SELECT DISTINCT recording_id, run FROM owners ANTI JOIN rules.runs USING (recording_id, run) WHERE run IS NOT NULL)
+    JOIN recordings USING (recording_id)
 ), elsewhere AS (
     -- A run that another recording of the host saw keeps its own labels, and its price if that one has
     -- none. Ids repeat on other hosts.
     SELECT recording_id, run, known_id
-    FROM (SELECT DISTINCT recording_id, run FROM owners ANTI JOIN rules.runs USING (recording_id, run) WHERE run IS NOT NULL)
-    JOIN recordings AS here USING (recording_id)
+    FROM strangers AS here
     JOIN (
         SELECT recording_id AS known_id, run, cluster, host, start_us, end_us FROM rules.runs JOIN recordings USING (recording_id)
     ) AS known USING (cluster, host, run)

@@ -3,7 +3,9 @@ SET VARIABLE whyidle_run = (SELECT run FROM rules.scope);
 SET VARIABLE whyidle_has_imports = (SELECT EXISTS (FROM rules.imports));
 
 CREATE OR REPLACE TABLE rules.sums AS
-SELECT cluster, host, gpu_uuid, gpu_model, workload, state, cause, resource, confidence, path, operation,
+SELECT cluster, host, gpu_uuid, gpu_model, workload, state, cause, resource, confidence, operation,
+       -- Lists are slow to compare.
+       hash(path) AS path_hash, first(path) AS path,
        max(run) AS run, sum(gpu_seconds) AS gpu_seconds, sum(cost) AS cost,
        sum(if(cost IS NULL, gpu_seconds, 0)) AS unpriced_seconds, sum(if(is_overlapped, gpu_seconds, NULL)) AS overlapped_seconds,
        -- Where a variable settles these, their columns are not read.

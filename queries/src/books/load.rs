@@ -15,13 +15,18 @@ use crate::rules::{self, holds, scripts};
 use crate::{Error, Session, parallelism};
 
 /// The kinds of fact that stand in for a table of evidence, and for one of the rules.
-const EVIDENCE: &[&str] =
-    &["recordings", "gpus", "runs", "labels", "gaps", "events", "marks", "gpu_states"];
+const EVIDENCE: &[&str] = &["recordings", "gpus", "gaps", "events", "marks", "gpu_states"];
+/// Most of a fleet's facts.
+const OWNERS: &[&str] = &["runs", "labels"];
+/// A teams file can be at fault, and a run can bring its price from another recording.
+const OWNERS_MATTER: &str = "SELECT EXISTS (FROM rules.team_list)
+    OR EXISTS (FROM evidence.recordings WHERE price_per_hour IS NOT NULL)";
 const CONCLUSIONS: &[&str] = &["holds", "server_gpus", "server_samples", "stalls"];
 
 impl Reader<'_> {
     pub fn load(&mut self, session: &mut Session, books: Vec<Book>) -> Result<(), Error> {
-        self.load_facts(&session.connection, &books)?;
+        let has_owners = self.load_facts(&session.connection, &books)?;
+        session.set_has_payers(self.need.includes(Need::MINUTES) || !has_owners);
         session.price(|connection, range| self.look_around(connection, range))?;
         let connection = &session.connection;
         let books = self.refine(connection, books)?;
@@ -58,7 +63,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn load_facts(&self, connection: &Connection, books: &[Book]) -> Result<(), Error> {
+    /// False if it has left out the runs, since the answer is the same without them.
+    fn load_facts(&self, connection: &Connection, books: &[Book]) -> Result<bool, Error> {
         parallelism::narrow_for_few_bytes(
             connection,
             books.iter().map(|book| book.rows.as_path()),
@@ -75,14 +81,20 @@ impl Reader<'_> {
             }
         }
         evidence::attach(connection, &Catalog::default())?;
-        for kind in EVIDENCE {
+        let stand_in = |kind: &&str| -> Result<(), Error> {
             copy_facts(connection, "evidence", kind)?;
-            connection.execute_batch(&format!(
+            Ok(connection.execute_batch(&format!(
                 "CREATE OR REPLACE VIEW evidence.{kind} AS FROM books.{kind}"
-            ))?;
+            ))?)
+        };
+        EVIDENCE.iter().try_for_each(stand_in)?;
+        let has_owners = self.need.includes(Need::HOURS) || holds(connection, OWNERS_MATTER)?;
+        if has_owners {
+            OWNERS.iter().try_for_each(stand_in)?;
         }
         rules::run(connection, rules::INVENTORY)?;
-        CONCLUSIONS.iter().try_for_each(|kind| insert_facts(connection, "rules", kind))
+        CONCLUSIONS.iter().try_for_each(|kind| insert_facts(connection, "rules", kind))?;
+        Ok(has_owners)
     }
 
     /// Finds the recordings of days that were not asked for, but that a charge of the bill reaches.

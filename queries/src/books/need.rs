@@ -36,16 +36,18 @@ impl Default for Need {
 
 impl Need {
     /// Time and cost by the hour, as a statement has them.
-    pub const HOURS: Self = Self(0);
-    pub const MINUTES: Self = Self(1);
+    pub const HOURS: Self = Self(32);
+    pub const MINUTES: Self = Self(32 | 1);
     /// The hours, with events and suspected stalls.
-    pub const FINDINGS: Self = Self(2);
-    /// Those and the minutes, with marks and each minute's readings.
-    pub const OVERVIEW: Self = Self(4 | 2 | 1);
+    pub const FINDINGS: Self = Self(32 | 2);
+    /// What [`Session::report`](crate::Session::report) takes: the same, but for the runs' labels and teams.
+    pub const REPORT: Self = Self(2);
+    /// The findings and the minutes, with marks and each minute's readings.
+    pub const OVERVIEW: Self = Self(32 | 4 | 2 | 1);
     /// The minutes, with `serving` and `cold_starts` as they are stored: cut at midnight, and to whole minutes.
-    pub const METERS: Self = Self(8 | 1);
+    pub const METERS: Self = Self(32 | 8 | 1);
     /// Those two uncut, from evidence, while there is all of it.
-    pub const SUMMARIES: Self = Self(16 | 8 | 2 | 1);
+    pub const SUMMARIES: Self = Self(32 | 16 | 8 | 2 | 1);
     pub const EVIDENCE: Self = Self(u8::MAX);
 
     /// By the views that it names. In doubt, a word is taken for a view.

@@ -58,7 +58,7 @@ impl Reader<'_> {
             let cuts_episode = |edge: Timestamp| {
                 let is_inside =
                     book.contents.episodes.is_some_and(|(from, to)| from < edge.0 && edge.0 < to);
-                is_inside && self.need.includes(Need::FINDINGS)
+                is_inside && self.need.includes(Need::REPORT)
             };
             book.has_evidence
                 && edges(&self.filter).any(|it| book.is_cut_by(it, MINUTE) || cuts_episode(it))
@@ -183,7 +183,7 @@ impl Reader<'_> {
             .filter(|group| group.iter().any(|it| !books[*it].has_evidence))
             .collect();
         let contested: BTreeSet<_> = settled.into_iter().flatten().collect();
-        if self.need.includes(Need::FINDINGS) {
+        if self.need.includes(Need::REPORT) {
             pairs.extend(self.within_reach(&books, ties::sharing_a_job(&books)));
         }
         let is_open = |index: &usize| books[*index].has_evidence && !contested.contains(index);

@@ -158,9 +158,12 @@ impl Session {
         self.pricing.apply(&self.connection, look_around)
     }
 
+    pub(crate) fn set_has_payers(&self, has_payers: bool) {
+        self.has_payers.set(has_payers);
+    }
+
     /// For a session on stored ledgers, which has at most its payers left to work out.
     pub(crate) fn finish_stored(&mut self, answers: Need, can_read_evidence: bool, shelf: Shelf) {
-        self.has_payers.set(answers.includes(Need::MINUTES));
         for is_done in [&self.is_attributed, &self.has_phases, &self.has_tokens, &self.has_stalls] {
             is_done.set(true);
         }

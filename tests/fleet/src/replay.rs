@@ -18,12 +18,15 @@ const LENGTH_US: usize = 10_000_000;
 const FEEDER: i64 = 1;
 const DENSE_THREADS: i64 = 16;
 /// Each GPU's threads are numbered from a multiple of this.
-const THREADS_PER_GPU: i64 = 100;
+const THREADS_PER_GPU: i64 = 1000;
+const SLEEPERS: std::ops::Range<i64> = 100..350;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Job {
     /// A recorded PyTorch DataLoader with four workers
     Dataloader,
+    /// The same with 250 more threads, which sleep
+    Crowd,
     /// The same GPU work, by 16 threads that all wake each other
     Dense,
 }
@@ -61,6 +64,7 @@ pub struct Replay {
     cpu_samples: Vec<Line>,
     gpu_samples: Vec<Line>,
     polls: Vec<Line>,
+    sleepers: Vec<i64>,
 }
 
 impl Replay {
@@ -72,11 +76,21 @@ impl Replay {
             cpu_samples: read(include_str!("../replay/cpu_samples.csv"))?,
             gpu_samples: read(include_str!("../replay/gpu_samples.csv"))?,
             polls: read(include_str!("../replay/polls.csv"))?,
+            sleepers: Vec::new(),
         };
-        if job == Job::Dense {
-            replay.make_dense();
+        match job {
+            Job::Dataloader => {}
+            Job::Crowd => replay.add_sleepers(),
+            Job::Dense => replay.make_dense(),
         }
         Ok(replay)
+    }
+
+    fn add_sleepers(&mut self) {
+        let line =
+            |thread| Line { thread, process: FEEDER, name: "pool".into(), ..Line::default() };
+        self.threads.extend(SLEEPERS.map(line));
+        self.sleepers = SLEEPERS.collect();
     }
 
     /// In each second, each thread runs, waits for a core, and waits for each of the others.
@@ -121,6 +135,14 @@ impl Replay {
     pub fn add(&self, evidence: &mut Evidence, host: &Host, stint: &Stint, part: &Minutes) {
         let base = stint.gpu as i64 * THREADS_PER_GPU;
         self.describe(evidence, stint, at(part.start), base);
+        evidence.add(self.sleepers.iter().map(|thread| ThreadSpan {
+            ts: at(stint.span.start).max(at(part.start).day_start()),
+            end_ts: at(part.end),
+            thread: base + thread,
+            state: "futex".into(),
+            is_open: true,
+            ..ThreadSpan::default()
+        }));
         for start_us in (at(part.start).0..at(part.end).0).step_by(LENGTH_US) {
             self.add_threads(evidence, start_us, base);
             self.add_card(evidence, start_us, &host.gpu_uuids[stint.gpu], base + FEEDER);

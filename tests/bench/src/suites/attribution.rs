@@ -23,8 +23,9 @@ struct Case {
 }
 
 #[rustfmt::skip]
-const CASES: [Case; 3] = [
+const CASES: [Case; 4] = [
     Case { title: "DataLoader jobs", job: Some("dataloader"), gpus: 8, minutes: 9, target: 10.0 },
+    Case { title: "The same with 2,000 sleeping threads", job: Some("crowd"), gpus: 8, minutes: 9, target: 10.0 },
     Case { title: "The made-up fleet's mix", job: None, gpus: 8, minutes: 24, target: 10.0 },
     Case { title: "16 threads that all wake each other", job: Some("dense"), gpus: 1, minutes: 12, target: 1.0 },
 ];
