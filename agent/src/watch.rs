@@ -168,6 +168,10 @@ impl Watch {
         let now = (self.recording.census.edition(), storage.uploads + storage.failed_uploads);
         let pause = |then| if then == now { STEADY_TRIM_EVERY } else { TRIM_EVERY };
         if self.last_trim.is_none_or(|(at, then)| at.elapsed() > pause(then)) {
+            // An upload runs megabytes of code that nothing else needs.
+            if self.last_trim.is_some_and(|(_, (_, uploads))| uploads != now.1) {
+                memory::release_code();
+            }
             self.last_trim = Some((Instant::now(), now));
             memory::trim();
         }

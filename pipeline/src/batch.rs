@@ -1,11 +1,13 @@
 //! Rows become Arrow batches, one for each table and day.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_schema::ArrowError;
 
 use crate::layout::Partition;
-use crate::schema::to_batch;
+use crate::schema::{RECORDING_ID, batch_of_columns, to_batch};
 use crate::{Origin, Row, Timestamp};
 
 /// Rows of one recording that are written to the spool together.
@@ -60,6 +62,29 @@ impl Evidence {
             self.batches.push((Partition { table: R::TABLE, date: day.date(), origin }, batch));
         }
         self
+    }
+
+    /// Adds rows that all lie in the day of `day`, as columns by name. Those that are left out are NULL.
+    pub fn add_columns<R: Row>(
+        &mut self,
+        day: Timestamp,
+        columns: &[(&str, ArrayRef)],
+    ) -> Result<(), ArrowError> {
+        let rows = columns.first().map_or(0, |(_, array)| array.len());
+        let ids: ArrayRef = Arc::new(StringArray::new_repeated(&self.recording_id, rows));
+        let columns = [columns, &[(RECORDING_ID.name, ids)]].concat();
+        let batch = batch_of_columns(R::TABLE, &self.recording_id, &columns)?;
+        if batch.schema() != to_batch::<R>("", &[])?.schema() {
+            return Err(ArrowError::SchemaError(format!(
+                "these are not the types of {}",
+                R::TABLE.name
+            )));
+        }
+        self.batches.push((
+            Partition { table: R::TABLE, date: day.date(), origin: self.origin.clone() },
+            batch,
+        ));
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 //! its threads were in, and the ports that it listened on. Both are read from `/proc`.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::Zeroable;
 use whyidle_agent_ebpf::{Landmarks, Life, State, Traffic};
@@ -16,6 +16,12 @@ use crate::proc::glance::{Glance, Holdings};
 /// Sockets are looked up at a limited rate, so a first look may not name them all.
 const UNSURE_FOR_NS: u64 = 5 * SECOND_NS;
 const PORTS_CHECKED_EVERY_NS: u64 = 10 * SECOND_NS;
+
+static UNSEEN_WAIT: LazyLock<ThreadSpan> = LazyLock::new(|| ThreadSpan {
+    state: State::FOUND.name().into(),
+    resource: Some("a wait that began before tracing".into()),
+    ..ThreadSpan::default()
+});
 
 struct Listener {
     life: Life,
@@ -60,12 +66,8 @@ impl Found {
     }
 
     /// The columns that describe the wait in which a thread was found.
-    pub fn first_wait(&self, thread: u64) -> ThreadSpan {
-        self.waits.get(&thread).map(|wait| ThreadSpan::clone(wait)).unwrap_or_else(|| ThreadSpan {
-            state: State::FOUND.name().into(),
-            resource: Some("a wait that began before tracing".into()),
-            ..ThreadSpan::default()
-        })
+    pub fn first_wait(&self, thread: u64) -> &ThreadSpan {
+        self.waits.get(&thread).map_or(&UNSEEN_WAIT, |wait| wait)
     }
 
     /// Forgets what has ended, and returns the steps that the kernel would have reported.

@@ -13,6 +13,7 @@ mod probes;
 mod roll;
 mod rows;
 mod self_check;
+mod sum_columns;
 mod sums;
 mod tailor;
 mod tracer;
@@ -86,6 +87,7 @@ pub struct KernelSource {
     clock: Clock,
     /// Windows before this moment have been written.
     flushed_ns: u64,
+    /// What spans and the unseated sums add to the seats'.
     sums: QuickMap<SumKey, u64>,
     spans: Vec<Span>,
     roll: Roll,
@@ -219,16 +221,23 @@ impl KernelSource {
         }
         // Only the last flush ends inside a window.
         let last_window = self.clock.window_of(flush.to_ns - 1);
-        let sums = self.tracer.take_sums(last_window);
-        let sum_count = sums.len();
-        for Sum { key, amount } in sums {
+        let mut sum_count = 0;
+        for Sum { key, amount } in self.tracer.sums.take_unseated(last_window) {
             *self.sums.entry(key).or_default() += amount;
+            sum_count += 1;
         }
         let mut rows = Rows::new(flush, census, &self.found, &mut self.mounts);
-        for (key, amount) in self.sums.extract_if(|key, _| key.window <= last_window) {
+        let mut add = |key: SumKey, amount| {
             rows.add_sum(&key, amount);
             self.roll.stir(key.thread);
+        };
+        for Sum { key, amount } in self.tracer.sums.take_seated(last_window) {
+            add(key, amount + self.sums.remove(&key).unwrap_or(0));
+            sum_count += 1;
         }
+        self.sums
+            .extract_if(|key, _| key.window <= last_window)
+            .for_each(|(key, amount)| add(key, amount));
         for span in std::mem::take(&mut self.spans) {
             rows.add_closed(&span);
         }
@@ -246,8 +255,7 @@ impl KernelSource {
             }
             to_search.extend(needs_search(&thread, flush).then_some(thread));
         }
-        self.peers = rows.peers().collect();
-        rows.write(evidence);
+        self.peers = rows.write(evidence);
         self.find_cuda_callers(&to_search, census);
         for step in self.found.review(flush.now_ns, census) {
             self.exchanges.observe(&step);

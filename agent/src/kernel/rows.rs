@@ -1,29 +1,64 @@
 //! The kernel's sums and spans as rows, with numbers for threads and names for resources.
 
+use std::collections::{BTreeMap, HashSet};
 use std::net::{Ipv6Addr, SocketAddr};
 
 use whyidle_agent_ebpf::{
     Activity, Cuda, Detail, EndedBy, ONE_INTERVAL, Span, State, SumKey, Thread,
 };
-use whyidle_pipeline::Evidence;
-use whyidle_pipeline::tables::{CpuSample, ThreadSpan, ThreadSum};
+use whyidle_pipeline::tables::{CpuSample, ThreadSpan};
+use whyidle_pipeline::{Evidence, Timestamp};
 
 use super::found::Found;
 use super::mounts::Mounts;
+use super::sum_columns::SumColumns;
 use crate::census::Census;
 use crate::flush::Flush;
 
-/// Rows are wide, and growing a list of them would copy it again and again.
-const USUAL_ROWS: usize = 4096;
+/// The columns that sums, spans and samples share.
+pub struct Described<'a> {
+    pub thread: i64,
+    pub state: &'a str,
+    pub resource: Option<String>,
+    pub token: Option<i32>,
+    pub in_cuda: bool,
+    pub ended_by: Option<&'static str>,
+    pub waker: Option<i64>,
+    pub detail: Option<&'a str>,
+    pub cuda_call: Option<&'a str>,
+    pub sync_step: Option<i32>,
+}
+
+impl Described<'_> {
+    fn into_span(self, ts: Timestamp, end_ts: Timestamp, is_open: bool) -> ThreadSpan {
+        ThreadSpan {
+            ts,
+            end_ts,
+            is_open,
+            thread: self.thread,
+            state: self.state.into(),
+            resource: self.resource,
+            token: self.token,
+            in_cuda: self.in_cuda,
+            ended_by: self.ended_by.map(Into::into),
+            waker: self.waker,
+            detail: self.detail.map(Into::into),
+            cuda_call: self.cuda_call.map(Into::into),
+            sync_step: self.sync_step,
+        }
+    }
+}
 
 pub struct Rows<'a> {
     flush: &'a Flush,
     census: &'a Census,
     found: &'a Found,
     mounts: &'a mut Mounts,
-    sums: Vec<ThreadSum>,
+    /// By day.
+    sums: BTreeMap<Timestamp, SumColumns>,
     spans: Vec<ThreadSpan>,
     samples: Vec<CpuSample>,
+    peers: HashSet<SocketAddr>,
 }
 
 impl<'a> Rows<'a> {
@@ -38,67 +73,41 @@ impl<'a> Rows<'a> {
             census,
             found,
             mounts,
-            sums: Vec::with_capacity(USUAL_ROWS),
+            sums: BTreeMap::new(),
             spans: Vec::new(),
             samples: Vec::new(),
+            peers: HashSet::new(),
         }
     }
 
     pub fn add_sum(&mut self, key: &SumKey, amount: u64) {
         let Some(row) = self.describe(key.thread, &key.activity) else { return };
-        let ThreadSpan {
-            thread,
-            state,
-            resource,
-            token,
-            in_cuda,
-            ended_by,
-            waker,
-            detail,
-            cuda_call,
-            sync_step,
-            ..
-        } = row;
         let ts = self.flush.clock.utc(self.flush.clock.window_start_ns(key.window));
         let count = (amount / ONE_INTERVAL) as i32;
         let duration_us = ((amount % ONE_INTERVAL + 500) / 1000) as i32;
         if key.activity.sampled == 1 {
             self.samples.push(CpuSample {
                 ts,
-                thread,
-                state,
-                resource,
-                in_cuda,
+                thread: row.thread,
+                state: row.state.into(),
+                resource: row.resource,
+                in_cuda: row.in_cuda,
                 samples: count,
-                detail,
-                cuda_call,
+                detail: row.detail.map(Into::into),
+                cuda_call: row.cuda_call.map(Into::into),
             });
         } else if duration_us > 0 {
-            let waits = (token.is_some() || key.activity.state == State::FUTEX).then_some(count);
-            let sum = ThreadSum {
-                ts,
-                thread,
-                state,
-                resource,
-                token,
-                in_cuda,
-                ended_by,
-                waker,
-                duration_us,
-                waits,
-                detail,
-                cuda_call,
-                sync_step,
-            };
-            self.sums.push(sum);
+            let waits =
+                (row.token.is_some() || key.activity.state == State::FUTEX).then_some(count);
+            self.note_peer(&row);
+            self.sums.entry(ts.day_start()).or_default().push(ts, &row, duration_us, waits);
         }
     }
 
     pub fn add_closed(&mut self, span: &Span) {
         let ts = self.flush.clock.utc(span.start_ns.max(self.flush.start_ns));
         let end_ts = self.flush.clock.utc(span.end_ns);
-        let row = self.describe(span.thread, &span.activity).filter(|_| ts < end_ts);
-        self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, ..row }));
+        self.add_span(span.thread, &span.activity, [ts, end_ts], false);
     }
 
     /// A checkpoint of what a thread is still doing. A hung job has nothing else.
@@ -109,23 +118,36 @@ impl<'a> Rows<'a> {
         if thread.probed.call != Cuda::OUTSIDE {
             activity.cuda = thread.probed.call;
         }
-        let row = self.describe(thread.id, &activity).filter(|_| ts < end_ts);
-        self.spans.extend(row.map(|row| ThreadSpan { ts, end_ts, is_open: true, ..row }));
+        self.add_span(thread.id, &activity, [ts, end_ts], true);
     }
 
-    pub fn peers(&self) -> impl Iterator<Item = SocketAddr> {
-        let sums = self.sums.iter().map(|row| (&row.state, &row.resource));
-        let waits = sums.chain(self.spans.iter().map(|row| (&row.state, &row.resource)));
-        let calls = waits.filter(|(state, _)| *state == State::OUTBOUND.name());
-        calls.filter_map(|(_, peer)| peer.as_ref()?.parse().ok())
+    fn add_span(
+        &mut self,
+        id: u64,
+        activity: &Activity,
+        [ts, end_ts]: [Timestamp; 2],
+        is_open: bool,
+    ) {
+        if let Some(row) = self.describe(id, activity).filter(|_| ts < end_ts) {
+            self.note_peer(&row);
+            self.spans.push(row.into_span(ts, end_ts, is_open));
+        }
     }
 
-    pub fn write(self, evidence: &mut Evidence) {
-        evidence.add(self.sums).add(self.spans).add(self.samples);
+    fn note_peer(&mut self, row: &Described) {
+        let peer = row.resource.as_ref().filter(|_| row.state == State::OUTBOUND.name());
+        self.peers.extend(peer.and_then(|peer| peer.parse::<SocketAddr>().ok()));
     }
 
-    /// The columns that sums, spans and samples share. `None` if the thread's birth was lost.
-    fn describe(&mut self, id: u64, activity: &Activity) -> Option<ThreadSpan> {
+    /// Returns the far ends of the calls that the rows name.
+    pub fn write(self, evidence: &mut Evidence) -> HashSet<SocketAddr> {
+        self.sums.into_iter().for_each(|(day, sums)| sums.write(day, evidence));
+        evidence.add(self.spans).add(self.samples);
+        self.peers
+    }
+
+    /// `None` if the thread's birth was lost.
+    fn describe(&mut self, id: u64, activity: &Activity) -> Option<Described<'a>> {
         let (thread, pid) = self.census.thread(id)?;
         let waker = self.census.thread(activity.waker).map(|(waker, _)| waker);
         // A job that calls another one waits for that call, whether or not the other is traced.
@@ -133,9 +155,21 @@ impl<'a> Rows<'a> {
             Some(_) if !self.census.share_a_run(id, activity.waker) => (None, EndedBy::OUTSIDER),
             _ => (waker, activity.ended_by),
         };
-        let ended_by = (ended_by != EndedBy::UNSEEN).then(|| ended_by.name().into());
+        let ended_by = (ended_by != EndedBy::UNSEEN).then(|| ended_by.name());
         if activity.state == State::FOUND {
-            return Some(ThreadSpan { thread, ended_by, waker, ..self.found.first_wait(id) });
+            let wait = self.found.first_wait(id);
+            return Some(Described {
+                thread,
+                state: &wait.state,
+                resource: wait.resource.clone(),
+                token: wait.token,
+                in_cuda: wait.in_cuda,
+                ended_by,
+                waker,
+                detail: wait.detail.as_deref(),
+                cuda_call: wait.cuda_call.as_deref(),
+                sync_step: wait.sync_step,
+            });
         }
         let [first, second, ..] = activity.resource;
         let resource = match activity.state {
@@ -152,19 +186,18 @@ impl<'a> Rows<'a> {
             _ => None,
         };
         let has_token = matches!(activity.state, State::FUTEX | State::PIPE) && first != 0;
-        Some(ThreadSpan {
+        Some(Described {
             thread,
-            state: activity.state.name().into(),
+            state: activity.state.name(),
             resource,
             token: has_token.then_some(first as i32),
             in_cuda: activity.cuda != Cuda::OUTSIDE,
             cuda_call: (!matches!(activity.cuda, Cuda::OUTSIDE | Cuda::ON_STACK))
-                .then(|| activity.cuda.name().into()),
-            detail: (activity.detail != Detail::NONE).then(|| activity.detail.name().into()),
+                .then(|| activity.cuda.name()),
+            detail: (activity.detail != Detail::NONE).then(|| activity.detail.name()),
             sync_step: (activity.step != 0).then_some(activity.step.into()),
             ended_by,
             waker,
-            ..ThreadSpan::default()
         })
     }
 }

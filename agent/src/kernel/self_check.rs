@@ -38,8 +38,10 @@ pub fn run(tracer: &mut Tracer) -> Result<(), Error> {
         });
         let truth = waiter.ok().and_then(|waiter| waiter.join().ok()?.ok());
         let mut activities: Vec<_> = tracer
-            .take_sums(u64::MAX)
+            .sums
+            .take_unseated(u64::MAX)
             .into_iter()
+            .chain(tracer.sums.take_seated(u64::MAX))
             .map(|sum| (sum.key.thread, sum.key.activity))
             .collect();
         let (mut lives, mut traffic) = (Vec::new(), Vec::new());

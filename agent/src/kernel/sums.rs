@@ -41,16 +41,20 @@ impl Sums {
         })
     }
 
-    /// Removes and returns those of every window up to `last_window`. One key can come from both tables.
-    pub fn take(&mut self, last_window: u64) -> Vec<Sum> {
+    /// Removes and returns the hash map's, of every window up to `last_window`. A key can have a seat as well.
+    pub fn take_unseated(&mut self, last_window: u64) -> Vec<Sum> {
         let all = batch::entries::<u64, Sum>(&self.overflow);
         let (digests, mut sums): (Vec<_>, Vec<_>) =
             all.filter(|(_, sum)| sum.key.window <= last_window).unzip();
         sums.truncate(batch::delete(&self.overflow, &digests));
+        sums
+    }
+
+    /// The same for the seats.
+    pub fn take_seated(&mut self, last_window: u64) -> impl Iterator<Item = Sum> {
         // SAFETY: the mapping lasts as long as `self`, and any bits are valid in it.
         let seats = unsafe { self.seats.as_ref() };
-        sums.extend(seats.iter().filter_map(|seat| vacate(seat, last_window)));
-        sums
+        seats.iter().filter_map(move |seat| vacate(seat, last_window))
     }
 }
 

@@ -8,7 +8,7 @@ use aya::maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray, RingBuf}
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{BtfTracePoint, Iter, PerfEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
-use whyidle_agent_ebpf::{Landmarks, Life, MAX_WANTED, Settings, Span, Sum, Thread, Traffic, loss};
+use whyidle_agent_ebpf::{Landmarks, Life, MAX_WANTED, Settings, Span, Thread, Traffic, loss};
 
 use super::btf::{self, KernelTypes};
 use super::sums::Sums;
@@ -63,7 +63,7 @@ pub enum Message {
 pub struct Tracer {
     events: RingBuf<MapData>,
     threads: HashMap<MapData, u32, Plain<Thread>>,
-    sums: Sums,
+    pub sums: Sums,
     landmarks: HashMap<MapData, u64, Plain<Landmarks>>,
     spawner: Array<MapData, u32>,
     wanted: HashMap<MapData, u32, u32>,
@@ -240,11 +240,6 @@ impl Tracer {
                 .ok()
         };
         std::iter::from_fn(next).take(most).collect()
-    }
-
-    /// Removes and returns the sums of every window up to `last_window`.
-    pub fn take_sums(&mut self, last_window: u64) -> Vec<Sum> {
-        self.sums.take(last_window)
     }
 
     /// The live threads.

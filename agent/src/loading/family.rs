@@ -22,7 +22,7 @@ const PAUSE_PER_PROCESS_NS: u64 = 20 * MILLISECOND_NS;
 /// A run that keeps a GPU working, and has read nothing for this long, is not loading a model. It is
 /// left to rest between polls, until its work stops: the kernel adds up every thread for each poll.
 const SETTLED_NS: u64 = 10 * SECOND_NS;
-const REST_NS: u64 = 3 * SECOND_NS;
+const REST_NS: u64 = 6 * SECOND_NS;
 /// NVML names those that work once a second.
 const WORK_LASTS_NS: u64 = 2 * SECOND_NS;
 const LEAST_BYTES: u64 = 16 << 10;
@@ -44,6 +44,14 @@ pub struct Reading {
     pub io: Io,
     pub growth: Memory,
     pub mapped_mount: Option<String>,
+}
+
+impl Reading {
+    /// In whichever way it read most.
+    fn bytes_read(&self) -> u64 {
+        let Self { io, growth, .. } = self;
+        io.storage_bytes.max(io.call_bytes).max(growth.file_bytes).max(growth.code_bytes)
+    }
 }
 
 /// What a run's thread is told.
@@ -151,7 +159,7 @@ impl Family {
         while let Some(members) = take() {
             members.iter().for_each(|members| self.list(members));
             for reading in self.round(clock::now_ns(), Look::at) {
-                read_ns = reading.at_ns;
+                read_ns = if reading.bytes_read() >= LEAST_BYTES { reading.at_ns } else { read_ns };
                 let _ = readings.try_send(reading.into());
             }
             let Some(roster) = roster.upgrade() else { return };
@@ -242,9 +250,7 @@ impl Watched {
         {
             self.mapped = (memory.other_bytes, mount);
         }
-        let most_bytes =
-            paged_bytes.max(io.call_bytes).max(io.written_bytes).max(growth.code_bytes);
-        (most_bytes >= LEAST_BYTES).then(|| Reading {
+        let reading = Reading {
             process: self.member.process,
             since_ns,
             at_ns,
@@ -252,7 +258,8 @@ impl Watched {
             growth,
             mapped_mount: self.mapped.1.clone().or(earlier_mount).filter(|_| paged_bytes > 0),
             ..Reading::default()
-        })
+        };
+        (reading.bytes_read().max(io.written_bytes) >= LEAST_BYTES).then_some(reading)
     }
 }
 
@@ -319,7 +326,7 @@ mod tests {
         let rest_s = |quiet_s, is_working| rest_ns(quiet_s * SECOND_NS, is_working) / SECOND_NS;
         assert_eq!(
             [rest_s(9, true), rest_s(12, true), rest_s(99, true), rest_s(99, false)],
-            [0, 3, 3, 0]
+            [0, 6, 6, 0]
         );
     }
 

@@ -24,6 +24,8 @@ pub(crate) const EXTENSION: &str = "spool";
 /// Of a segment that is not locked yet.
 pub(crate) const UNNAMED: &str = "new";
 const FRAME_HEADER_BYTES: usize = 8;
+/// About what a batch takes beside its values.
+const SCHEMA_BYTES: usize = 2048;
 /// From a frame's start to its first folder.
 const FOLDER_OFFSET: usize = 12;
 
@@ -105,7 +107,10 @@ impl Segment {
 pub(crate) fn frame<'a>(
     batches: impl Iterator<Item = &'a (Partition, RecordBatch)>,
 ) -> Result<Vec<u8>, Error> {
-    let mut frame = vec![0; FRAME_HEADER_BYTES];
+    let batches = Vec::from_iter(batches);
+    let room = batches.iter().map(|(_, batch)| batch.get_array_memory_size() + SCHEMA_BYTES);
+    let mut frame = Vec::with_capacity(room.sum());
+    frame.resize(FRAME_HEADER_BYTES, 0);
     for (partition, batch) in batches {
         let folder = partition.folder();
         frame.extend((folder.len() as u32).to_le_bytes().iter().chain(folder.as_bytes()));
