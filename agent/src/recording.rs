@@ -205,7 +205,7 @@ impl Recording {
         let has_news = self.tracers.kernel.as_mut().is_none_or(KernelSource::take_news)
             | self.marks.take_news()
             | scope.is_none_or(Scope::awaits_a_process);
-        if has_news || !self.gpus.is_well() {
+        if has_news || !self.gpus.can_wait() {
             self.pace.quicken(clock::now_ns());
         }
     }

@@ -76,6 +76,26 @@ fn any_period_price_team_and_basis_gives_what_the_evidence_does() {
     assert_has(&after.gpu_seconds(&["--prices", "second.csv"]).1, &["changes within a minute"]);
 }
 
+/// With no teams file and no recorded price, it leaves the runs' facts unread.
+#[test]
+fn a_report_names_runs_and_their_cost_from_the_rows_alone() {
+    let mut node = Node::daemon("n1", "2026-03-10T08:00Z", 2);
+    node.gpu(0, "A10G").sample(0, 0..2 * MINUTE, Some(0));
+    node.tenant(0, "notebook", &[("team", "speech"), ("workload", "labelled")]);
+    (0..2 * MINUTE).step_by(1000).for_each(|ms| _ = node.poll(0, ms, &[]));
+    let before = Fleet::new(&[node]);
+    let after = before.twin();
+    after.stores(&[]);
+    after.evidence().iter().for_each(|file| fs::remove_file(file).unwrap());
+    for fleet in [&before, &after] {
+        fleet.write("prices.csv", "gpu_model,price_per_hour\nA10G,30\n");
+    }
+    let report = after.assert_answers_as(&before, "report", &["--prices", "prices.csv"]);
+    let finding = &report["findings"][0];
+    assert_eq!([&finding["run"], &finding["workload"]], ["notebook", "labelled"]);
+    assert!((finding["cost"].as_f64().unwrap() - 1.0).abs() < 1e-9, "{finding}");
+}
+
 /// The stored facts name only runs.
 #[test]
 fn a_holder_that_is_no_run_is_found_by_the_teams_file() {

@@ -137,6 +137,8 @@ fn an_import_can_be_undone_is_not_expired_half_done_and_counts_once_under_any_uu
 
     import(&fleet, 8, false);
     assert_eq!(fleet.gpu_seconds(&[]).0, (hours * 3600.0).round());
+    let reported = fleet.json("report", &[]).0["totals"]["gpu_seconds"].as_f64().unwrap();
+    assert_eq!(reported.round(), (hours * 3600.0).round());
 }
 
 #[test]

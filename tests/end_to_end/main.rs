@@ -7,6 +7,7 @@ mod advise;
 mod agent;
 mod batching;
 mod bench;
+mod calm;
 mod causes;
 mod doctor;
 mod downtime;

@@ -1,6 +1,7 @@
 """Jobs for the daemon to find. Each says `ready` once it holds a GPU, and ends by itself."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -34,6 +35,16 @@ def stuck():
         server.sendall(b"?")
         hold()
         server.recv(1)
+
+
+def settled():
+    """Works among sleeping threads until it is told to sleep too."""
+    for _ in range(100):
+        threading.Thread(target=time.sleep, args=[common.SECONDS], daemon=True).start()
+    gpu = hold()
+    while not select.select([sys.stdin], [], [], 0.1)[0]:
+        gpu.step(0.05)
+    time.sleep(common.SECONDS)
 
 
 def front():

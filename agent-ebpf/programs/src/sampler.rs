@@ -15,7 +15,7 @@ use crate::kernel::{
 };
 use crate::maps::{at, count_loss};
 use crate::sums::add;
-use crate::threads::traced;
+use crate::threads::{may_be_traced, traced};
 
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {
@@ -100,9 +100,15 @@ pub fn mm_filemap_add_to_page_cache(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn note_fault(mapping: impl FnOnce() -> u64) {
-    let Some(thread) = traced(current_tid()) else { return };
+    let tid = current_tid();
+    if !may_be_traced(tid) {
+        return;
+    }
+    // Most of a DataLoader's faults are in shared memory, and these need no look-up.
     let file_system: u64 = read(read(mapping(), at!(mapping_inode)), at!(inode_super));
-    if !is_in_memory(read(file_system, at!(super_magic))) {
+    if !is_in_memory(read(file_system, at!(super_magic)))
+        && let Some(thread) = traced(tid)
+    {
         thread.fault_ip = Task::current().registers().get(at!(regs_ip));
         thread.fault_device = read(file_system, at!(super_device));
     }

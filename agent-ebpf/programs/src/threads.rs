@@ -15,11 +15,16 @@ static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, 0)
 #[unsafe(no_mangle)]
 static mut FILTER: [u32; FILTER_SLOTS] = [0; FILTER_SLOTS];
 
+#[inline(always)]
+pub fn may_be_traced(tid: u32) -> bool {
+    // SAFETY: the slot is inside the filter.
+    unsafe { slot(tid).read_volatile() != 0 }
+}
+
 /// The entry of a traced thread.
 #[inline(always)]
 pub fn traced(tid: u32) -> Option<&'static mut Thread> {
-    // SAFETY: the slot is inside the filter.
-    if unsafe { slot(tid).read_volatile() } == 0 {
+    if !may_be_traced(tid) {
         return None;
     }
     // SAFETY: entries are preallocated, so the pointer stays valid. A waker on another CPU may write at the

@@ -140,8 +140,13 @@ impl Census {
             let run = (self.command.as_ref().map(|(run, _)| run))
                 .or(found_ns.and(self.members.get(&pid)))
                 .or(parent.and_then(|parent| parent.run.as_ref()));
-            let (parent, run) = (parent.map(|parent| parent.process), run.cloned());
-            let row = Process { process: number, parent, run, traced: true, ..from_proc(pid) };
+            let mut row =
+                Process { process: number, run: run.cloned(), traced: true, ..from_proc(pid) };
+            row.parent = parent.map(|parent| parent.process);
+            // One that has gone already was born with its parent's.
+            if let Some(parent) = parent.filter(|_| row.cgroup.is_none()) {
+                (row.uid, row.cgroup) = (row.uid.or(parent.uid), parent.cgroup.clone());
+            }
             self.processes
                 .insert(life.process, Entry { found_ns, ..Entry::new(row, Some(life.born_ns)) });
             self.by_pid.insert(pid, life.process);

@@ -197,10 +197,11 @@ impl GpuSource {
         failing.chain(unreadable).collect()
     }
 
-    /// Whether the NVML process runs as it should, so that nothing about it needs watching.
-    pub fn is_well(&self) -> bool {
+    /// Whether the NVML process runs as it should, and no exporter's scrapes have to be timed.
+    pub fn can_wait(&self) -> bool {
         let Self { keeper, health, .. } = self;
-        health.is_listed && health.ailing.is_zero() && keeper.is_running() && !keeper.is_closing()
+        let is_running = keeper.is_running() && !keeper.is_closing();
+        is_running && health.is_listed && health.ailing.is_zero() && self.exporter.is_none()
     }
 
     pub fn overview(&self) -> GpuOverview {

@@ -145,7 +145,7 @@ impl KernelSource {
         self.reported_losses
     }
 
-    /// As of the last flush.
+    /// As of the last flush; threads and landmarks as of the last walk.
     pub fn map_entries(&self) -> Vec<(&'static str, usize)> {
         ["threads", "sums", "landmarks"]
             .into_iter()

@@ -91,7 +91,7 @@ impl MarkSource {
 
     /// Whether anything since the last call is a reason to poll again soon. Senders of spans wait for a poll.
     pub fn take_news(&mut self) -> bool {
-        self.connections.take_news() || self.spans.is_some()
+        self.connections.take_news() || self.spans.is_some() || self.book.awaits_an_exit()
     }
 
     /// The next poll and flush are the last.

@@ -163,3 +163,32 @@ fn write(
         .build()?;
     Ok(chunk)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn texts<const N: usize>(values: [Option<&str>; N]) -> ArrayRef {
+        Arc::new(StringArray::from_iter(values))
+    }
+
+    #[test]
+    fn a_column_shares_an_earlier_ones_memory_only_if_it_has_the_same_one_value() {
+        let (ab, mut earlier) = (Some("ab"), None);
+        let start = |column: &ArrayRef| column.as_string::<i32>().value_data().as_ptr();
+        let first = detach(&texts([ab; 3]), &mut earlier).unwrap();
+        for (column, is_shared) in [
+            (texts([ab; 2]), true),
+            (texts([ab, Some("ba")]), false),
+            (texts([ab, Some("a"), Some("bab")]), false),
+            (texts([ab, None]), false),
+            (texts([None, ab, ab]).slice(1, 2), true),
+            (texts([ab; 4]), false),
+            (texts([None; 2]), false),
+            (texts([Some(""); 2]), false),
+        ] {
+            let kept = detach(&column, &mut earlier).unwrap();
+            assert_eq!((&kept, start(&kept) == start(&first)), (&column, is_shared));
+        }
+    }
+}

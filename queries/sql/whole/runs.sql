@@ -9,20 +9,20 @@ WITH given AS (
     JOIN (SELECT DISTINCT recording_id, run FROM evidence.runs) AS runs USING (recording_id)
 ), latest AS MATERIALIZED (
     SELECT recording_id, run, key, arg_max(value, epoch_us(ts) + if(is_own, 1::BIGINT << 62, 0)) AS value FROM given GROUP BY ALL
-), pairs AS MATERIALIZED (
-    SELECT key, value, md5_number(to_json([key, value])) AS digest FROM (SELECT DISTINCT key, value FROM latest)
+), numbered AS MATERIALIZED (
+    SELECT key, value, (row_number() OVER ())::VARCHAR AS pair FROM (SELECT DISTINCT key, value FROM latest)
 ), named AS MATERIALIZED (
-    SELECT recording_id, run, bit_xor(digest) AS digest FROM latest JOIN pairs USING (key, value) GROUP BY ALL
+    SELECT recording_id, run, string_agg(pair, ',') AS pairs FROM latest JOIN numbered USING (key, value) GROUP BY ALL
 ), sets AS (
     -- A map is slow to build, and most runs have the labels of another.
-    SELECT digest, map_from_entries(list_sort(list((key, value)))) AS labels,
+    SELECT pairs, map_from_entries(list_sort(list((key, value)))) AS labels,
            labels['workload'] AS own_workload, labels['team'] AS team, labels['namespace'] AS namespace
     FROM latest
-    JOIN (SELECT digest, min(recording_id) AS recording_id, arg_min(run, named.recording_id) AS run FROM named GROUP BY digest)
+    JOIN (SELECT pairs, min(recording_id) AS recording_id, arg_min(run, named.recording_id) AS run FROM named GROUP BY pairs)
         USING (recording_id, run)
-    GROUP BY digest
+    GROUP BY pairs
 )
 SELECT recording_id, run, kind, user_name, started_at, ended_at, exit_code, coalesce(own_workload, workload) AS workload, team, namespace, labels
 FROM (FROM evidence.runs QUALIFY row_number() OVER (PARTITION BY recording_id, run ORDER BY ts DESC, ended_at NULLS LAST) = 1)
 LEFT JOIN named USING (recording_id, run)
-LEFT JOIN sets USING (digest);
+LEFT JOIN sets USING (pairs);

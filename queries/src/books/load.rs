@@ -18,9 +18,10 @@ use crate::{Error, Session, parallelism};
 const EVIDENCE: &[&str] = &["recordings", "gpus", "gaps", "events", "marks", "gpu_states"];
 /// Most of a fleet's facts.
 const OWNERS: &[&str] = &["runs", "labels"];
-/// A teams file can be at fault, and a run can bring its price from another recording.
+/// A teams file can be at fault, a run can bring its price from another recording, and an import's labels say
+/// which cards it means.
 const OWNERS_MATTER: &str = "SELECT EXISTS (FROM rules.team_list)
-    OR EXISTS (FROM evidence.recordings WHERE price_per_hour IS NOT NULL)";
+    OR EXISTS (FROM evidence.recordings WHERE price_per_hour IS NOT NULL OR source = 'import')";
 const CONCLUSIONS: &[&str] = &["holds", "server_gpus", "server_samples", "stalls"];
 
 impl Reader<'_> {

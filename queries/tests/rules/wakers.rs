@@ -216,3 +216,24 @@ fn the_feeder_changes_when_another_thread_takes_over() {
     }
     assert_close(&scene.idle(), &[("cpu", 0.5), ("storage", 4.5)]);
 }
+
+/// Spans are left out for threads that no wait can lead to.
+#[test]
+fn a_thread_with_only_a_span_is_reached_as_a_waker_or_as_the_holder_of_the_gil() {
+    for (wait, state, expected) in
+        [(waited_for(2, 1000), "file", "storage"), (spent("gil", 1000), "running", "gil by name")]
+    {
+        let mut scene = Scene::job(2, 0);
+        scene.always(FEEDER, &[wait]).thread(2, FEEDER);
+        let (ts, end_ts) = (scene.at(0), scene.at(2000));
+        scene.add(ThreadSpan {
+            ts,
+            end_ts,
+            thread: 2,
+            state: state.into(),
+            ..ThreadSpan::default()
+        });
+        let key = "cause || if(cause = 'gil' AND resource IS NOT NULL, ' by name', '')";
+        assert_close(&scene.idle_by(key), &[(expected, 2.0)]);
+    }
+}

@@ -164,6 +164,11 @@ impl Book {
         }
     }
 
+    /// Whether a mark is to end with its process.
+    pub fn awaits_an_exit(&self) -> bool {
+        !self.until_exit.is_empty()
+    }
+
     /// Gives waiting marks to the daemon's new runs, and closes those of runs that have ended.
     pub fn review(&mut self, runs: &Runs, now_ns: u64) {
         let Some(scope) = runs.scope.filter(|_| !self.accounts.is_empty()) else { return };
