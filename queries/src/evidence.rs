@@ -26,41 +26,7 @@ pub fn attach_tables(
     Ok(())
 }
 
-/// The tables that the hourly rules read.
-const HOURLY_TABLES: [&str; 5] =
-    ["thread_sums", "cpu_samples", "gpu_samples", "mig_samples", "gpu_process_samples"];
-
-/// Notes the times in each file, for [`keep_to_hour`].
-pub fn date_files(connection: &Connection) -> Result<(), Error> {
-    for table in HOURLY_TABLES {
-        connection.execute("SET VARIABLE whyidle_table = ?", [table])?;
-        let sql = "SELECT EXISTS (FROM rules.files WHERE table_name = ?)";
-        if connection.query_row(sql, [table], |row| row.get(0))? {
-            rules::run(connection, &scripts!("whole": "file_times"))?;
-        }
-    }
-    Ok(())
-}
-
-/// Lets the hourly rules' tables show only the files that reach into the current hour, or the minute after it. Each
-/// statement opens every file of its tables, so a long range would take quadratic time. A table needs at least one.
-pub fn keep_to_hour(connection: &Connection) -> Result<(), Error> {
-    let statement = |name| {
-        format!(
-            "SET VARIABLE whyidle_{name} = (
-                 SELECT coalesce(list(pattern ORDER BY pattern), getvariable('whyidle_{name}')[:1]) FROM rules.file_times
-                 WHERE table_name = '{name}' AND rules.is_in_hour(start_us - 60000000, end_us + 1)
-             );"
-        )
-    };
-    Ok(connection.execute_batch(&HOURLY_TABLES.map(statement).concat())?)
-}
-
-pub fn show_every_hour(connection: &Connection) -> Result<(), Error> {
-    Ok(connection.execute_batch(&HOURLY_TABLES.map(every_file).concat())?)
-}
-
-fn every_file(name: &str) -> String {
+pub fn every_file(name: &str) -> String {
     format!(
         "SET VARIABLE whyidle_{name} = (SELECT list(pattern) FROM rules.files WHERE table_name = '{name}');"
     )

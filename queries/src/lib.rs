@@ -30,6 +30,7 @@ mod runs;
 mod session;
 mod sheet;
 mod stalls;
+mod stretch;
 mod teams;
 pub mod tokens;
 pub mod top;

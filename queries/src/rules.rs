@@ -3,7 +3,7 @@
 use std::mem;
 
 use crate::connection::Connection;
-use crate::{Error, evidence, memory, parallelism};
+use crate::{Error, memory, parallelism, stretch};
 
 /// Raised whenever a change to the rules can change a ledger made from the same evidence.
 pub const RULE_VERSION: u32 = 3;
@@ -69,8 +69,11 @@ const HOURLY_SERVERS: &[Script] =
 
 const HOURLY_CAUSES: &[Script] = &scripts!("hour": "first_steps", "peers", "stops", "links", "steps", "arrivals", "answers", "verdicts", "tidy");
 
-/// With more, each hour reads only its own files.
-const FEW_HOURS: usize = 2;
+/// The evidence that the hourly rules read, up to a minute past their hour.
+const HOURLY_TABLES: &[&str] =
+    &["thread_sums", "cpu_samples", "gpu_samples", "mig_samples", "gpu_process_samples"];
+const MINUTE_US: i64 = 60_000_000;
+const HOUR_US: i64 = 60 * MINUTE_US;
 
 /// Divides each run into stages, once it is attributed.
 pub const PHASES: &[Script] = &scripts!(
@@ -138,18 +141,11 @@ fn attribute_recordings(connection: &Connection, has_gauges: bool) -> Result<(),
         "SELECT DISTINCT unnest(rules.hours_of(start_us, end_us)) FROM rules.recorded ORDER BY 1",
     )?;
     let hours: Vec<i64> = hours.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let is_long = hours.len() > FEW_HOURS;
-    if is_long {
-        evidence::date_files(connection)?;
-    }
-    let outcome = hours.into_iter().try_for_each(|hour| {
+    let reach_us = |hour: &i64| hour * HOUR_US..(hour + 1) * HOUR_US + MINUTE_US;
+    stretch::for_each(connection, HOURLY_TABLES, &hours, reach_us, |hour| {
         connection.execute("SET VARIABLE whyidle_hour = ?", [hour])?;
-        if is_long {
-            evidence::keep_to_hour(connection)?;
-        }
         attribute_hour(connection, has_gauges)
-    });
-    if is_long { outcome.and(evidence::show_every_hour(connection)) } else { outcome }
+    })
 }
 
 fn attribute_hour(connection: &Connection, has_gauges: bool) -> Result<(), Error> {

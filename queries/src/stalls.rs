@@ -3,7 +3,10 @@
 use crate::connection::Connection;
 use crate::report::rows;
 use crate::rules::{self, holds, scripts};
-use crate::{Error, Finding};
+use crate::{Error, Finding, stretch};
+
+/// How far `spin_parts.sql` looks back.
+const OLDEST_POLL_US: i64 = 300_000_000;
 
 /// Fills the table behind `suspected_stalls`. Most data has no spin, and pays only for the search.
 pub fn find(connection: &Connection) -> Result<(), Error> {
@@ -13,12 +16,14 @@ pub fn find(connection: &Connection) -> Result<(), Error> {
     if !batches.is_empty() {
         rules::run(connection, &scripts!("stalls": "power_levels"))?;
     }
-    for (from_us, to_us, reach_us) in batches {
+    let reach = |batch: &(i64, i64, i64)| batch.0 - OLDEST_POLL_US..batch.1.max(batch.2);
+    let tables = &["gpu_samples", "gpu_states"];
+    stretch::for_each(connection, tables, &batches, reach, |(from_us, to_us, reach_us)| {
         connection.execute("SET VARIABLE whyidle_from_us = ?", [from_us])?;
         connection.execute("SET VARIABLE whyidle_to_us = ?", [to_us])?;
         connection.execute("SET VARIABLE whyidle_reach_us = ?", [reach_us])?;
-        rules::run(connection, &scripts!("stalls": "spin_parts"))?;
-    }
+        rules::run(connection, &scripts!("stalls": "spin_parts"))
+    })?;
     rules::run(connection, &scripts!("stalls": "spins"))?;
     if holds(connection, "SELECT EXISTS (FROM rules.spins)")? {
         rules::run(connection, &scripts!("stalls": "seats", "stalls", "echoes"))?;

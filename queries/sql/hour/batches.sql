@@ -62,7 +62,8 @@ WITH RECURSIVE held AS MATERIALIZED (
     JOIN mixes USING (tick, thread)
     LEFT JOIN (SELECT *, true AS is_handler FROM handlers) USING (question, thread)
     LEFT JOIN gatherers USING (recording_id, run)
-    LEFT JOIN (SELECT recording_id, run, second, open_us AS asked_us FROM rules.demand) USING (recording_id, run, second)
+    LEFT JOIN (SELECT recording_id, run, second, open_us AS asked_us FROM rules.demand WHERE rules.is_of_hour(second))
+        USING (recording_id, run, second)
     WINDOW of_run AS (PARTITION BY recording_id, run)
 ), threads AS (
     SELECT question, thread, thread = feeder AS is_feeder,

@@ -41,7 +41,7 @@ WITH parts AS NOT MATERIALIZED (
     FROM rules.busy_time
     JOIN (SELECT question, doubt, recording_id, traced_process AS process, second FROM rules.questions) USING (question)
     LEFT JOIN gil_holders USING (question)
-    LEFT JOIN rules.growth USING (recording_id, process, second)
+    LEFT JOIN (FROM rules.growth WHERE rules.is_of_hour(second)) AS growth USING (recording_id, process, second)
 ), remaining AS (
     SELECT *,
            -- The floor leaves the plain mix in place if the busy time absorbs everything.

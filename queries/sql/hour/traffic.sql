@@ -16,9 +16,11 @@ WITH asked AS MATERIALIZED (
            second * 1000000 >= batches_from_us AS has_started
     FROM asked
     JOIN rules.servers USING (recording_id, run)
-    LEFT JOIN rules.demand USING (recording_id, run, second)
-    LEFT JOIN (SELECT DISTINCT recording_id, run, device, second, true AS is_own_work FROM rules.port_work WHERE NOT is_shared)
-        USING (recording_id, run, device, second)
+    LEFT JOIN (FROM rules.demand WHERE rules.is_of_hour(second)) USING (recording_id, run, second)
+    LEFT JOIN (
+        SELECT DISTINCT recording_id, run, device, second, true AS is_own_work FROM rules.port_work
+        WHERE NOT is_shared AND rules.is_of_hour(second)
+    ) USING (recording_id, run, device, second)
     WHERE rules.part_in(second, start_us, end_us) > 0
     WINDOW around AS (PARTITION BY recording_id, device, feeder ORDER BY second RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING)
 ), scraped AS (

@@ -33,6 +33,7 @@ CREATE MACRO rules.hour_end_us() AS rules.hour_start_us() + 3600000000;
 CREATE MACRO rules.hour_start() AS make_timestamptz(rules.hour_start_us());
 CREATE MACRO rules.hour_end() AS make_timestamptz(rules.hour_end_us());
 CREATE MACRO rules.is_in_hour(start_us, end_us) AS start_us < rules.hour_end_us() AND end_us > rules.hour_start_us();
+CREATE MACRO rules.is_of_hour(second) AS second >= rules.hour_start_us() // 1000000 AND second < rules.hour_end_us() // 1000000;
 CREATE MACRO rules.hours_seconds(start_us, end_us) AS
     rules.seconds_of(greatest(start_us, rules.hour_start_us()), least(end_us, rules.hour_end_us()));
 
