@@ -43,8 +43,10 @@ pub fn by_the_hour(
     connection: &Connection,
     work: impl FnOnce() -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let sql =
-        "SELECT count(DISTINCT gpu_uuid), current_setting('threads')::BIGINT FROM rules.recorded";
+    let sql = "SELECT coalesce(max(gpus), 0), current_setting('threads')::BIGINT FROM (
+        SELECT count(DISTINCT gpu_uuid) AS gpus
+        FROM (SELECT gpu_uuid, unnest(rules.hours_of(start_us, end_us)) AS hour FROM rules.recorded) GROUP BY hour
+    )";
     let (gpus, threads): (i64, i64) = connection.query_row(sql, [], |row| row.try_into())?;
     if gpus > FEW_GPUS || threads == 1 {
         return work();
