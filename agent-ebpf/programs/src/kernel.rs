@@ -1,8 +1,8 @@
 //! Reads of kernel and user memory. A read that fails gives zero.
 
 use aya_ebpf::helpers::{
-    bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_user,
-    bpf_task_pt_regs,
+    bpf_get_current_pid_tgid, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
+    bpf_probe_read_user, bpf_task_pt_regs,
 };
 use whyidle_agent_ebpf::{ABSENT, CAST_PLACEHOLDER, Call, Detail, MAX_SYSTEM_CALLS};
 
@@ -17,10 +17,10 @@ pub fn now_ns() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
+/// From the kernel itself, and not by an offset: so the self-check fails if [`Task::tid`] is wrong.
 #[inline(always)]
 pub fn current_tid() -> u32 {
-    // Newer kernels inline this helper, and not the one for the id.
-    Task::current().tid()
+    bpf_get_current_pid_tgid() as u32
 }
 
 /// A direct load where the kernel can cast any address, and else a helper's call.
